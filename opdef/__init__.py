@@ -1,0 +1,1 @@
+"""Stop graph passes from silently changing a model."""

@@ -1,0 +1,281 @@
+"""The one IR: SSA values, nodes with named slots, and nested graphs that capture outer values directly.
+
+Each object keeps the file's own message as `origin`, so that fields we don't model survive a round trip.
+An origin is shared between copies and never changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from opdef.graph.meta import UNKNOWN, Array, MetaTensor
+from opdef.registry import Op, current_registry
+
+Slots = dict[str, tuple["Value", ...]]
+
+
+class Weight:
+    """Stored data, read when first needed and never changed."""
+
+    __slots__ = ("_source", "origin")
+
+    def __init__(self, source: Array | Callable[[], Array], origin: Any = None) -> None:
+        self._source = source
+        self.origin = origin
+
+    @property
+    def array(self) -> Array:
+        if callable(self._source):
+            self._source = self._source()
+        if self._source.flags.writeable:
+            self._source = self._source.view()
+            self._source.flags.writeable = False
+        return self._source
+
+
+class Value:
+    """A tensor: a graph's input, a weight, or a node's output. Its name is unique in the model."""
+
+    __slots__ = ("meta", "name", "origin", "overridable", "pinned", "producer", "users", "weight")
+
+    def __init__(
+        self, name: str, meta: MetaTensor = UNKNOWN, weight: Weight | None = None, origin: Any = None
+    ) -> None:
+        self.name = name
+        self.meta = meta
+        self.weight = weight
+        self.origin = origin
+        # A graph input whose weight is only a default.
+        self.overridable = False
+        # The file keeps it in a variable that is written more than once, so it needs a node of its own.
+        self.pinned = False
+        self.producer: Node | None = None
+        # An ordered set. It includes nodes of nested graphs, and the `Graph.result` of graphs that return it.
+        self.users: dict[Node, None] = {}
+
+    @property
+    def is_const(self) -> bool:
+        return self.weight is not None and not self.overridable
+
+    @property
+    def const(self) -> Array | None:
+        """The read-only data, if no run can change it."""
+        return None if self.weight is None or self.overridable else self.weight.array
+
+    @property
+    def is_output(self) -> bool:
+        return any(user is user.graph.result for user in self.users)
+
+    def replace_uses(self, new: Value) -> None:
+        for user in self.users:
+            user.inputs = {
+                slot: tuple(new if value is self else value for value in values)
+                for slot, values in user.inputs.items()
+            }
+        new.users.update(self.users)
+        self.users = {}
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name!r} {self.meta}>"
+
+
+class Node:
+    """One op. Slots and attributes have the schema's names; an absent or empty slot has no entry.
+
+    An op that the registry lacks, in a format with positional operands, has slots "0", "1" and so on.
+    Attributes are bool, int, float, str, lists of those, or read-only arrays. One that arrives as a tensor
+    at run time stands in `inputs` under the attribute's name, and one that holds a graph in `blocks`.
+    """
+
+    __slots__ = (
+        "attrs", "blocks", "domain", "graph", "inputs", "name", "next", "origin", "outputs", "previous",
+        "type", "version",
+    )  # fmt: skip
+    graph: Graph
+    previous: Node
+    next: Node
+
+    def __init__(
+        self,
+        domain: str,
+        type: str,
+        inputs: Slots,
+        outputs: Slots,
+        attrs: dict[str, Any] | None = None,
+        *,
+        blocks: dict[str, Graph] | None = None,
+        name: str = "",
+        version: int | None = None,
+        origin: Any = None,
+    ) -> None:
+        self.domain = domain
+        self.type = type
+        self.inputs = inputs
+        self.outputs = outputs
+        self.attrs = attrs or {}
+        self.blocks = blocks or {}
+        self.name = name
+        self.version = version  # the ONNX opset or Paddle op version; None means the registry's latest
+        self.origin = origin
+
+    @property
+    def op(self) -> Op | None:
+        return current_registry().op(self.domain, self.type)
+
+    @property
+    def label(self) -> str:
+        """What to call it in a message: its name, or else its first output's."""
+        return self.name or next((value.name for value in self.output_values), "")
+
+    @property
+    def input_values(self) -> list[Value]:
+        return [value for values in self.inputs.values() for value in values]
+
+    @property
+    def output_values(self) -> list[Value]:
+        return [value for values in self.outputs.values() for value in values]
+
+    def __repr__(self) -> str:
+        return f"<Node {self.type} {self.label!r}>"
+
+
+class Graph:
+    """Nodes in the order they run. Iterating is safe only while the graph is not edited."""
+
+    def __init__(self, inputs: Iterable[Value] = (), origin: Any = None) -> None:
+        self.inputs = list(inputs)
+        # An ordered set of the stored tensors declared here. One whose file is absent has no `weight`.
+        self.weights: dict[Value, None] = {}
+        self.origin = origin
+        self.parent: Node | None = None
+        # Uses the outputs like any other node, and closes the ring of nodes.
+        self.result = Node("", "result", {}, {})
+        self.result.graph = self
+        self.result.previous = self.result.next = self.result
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.result.inputs.get("outputs", ())
+
+    @outputs.setter
+    def outputs(self, values: Sequence[Value]) -> None:
+        for value in self.outputs:
+            value.users.pop(self.result, None)
+        self.result.inputs = {"outputs": tuple(values)}
+        for value in values:
+            value.users[self.result] = None
+
+    def __iter__(self) -> Iterator[Node]:
+        node = self.result.next
+        while node is not self.result:
+            yield node
+            node = node.next
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested graphs included."""
+        for node in self:
+            yield node
+            for block in node.blocks.values():
+                yield from block.walk()
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and every nested one."""
+        yield self
+        for node in self.walk():
+            yield from node.blocks.values()
+
+    def values(self) -> Iterator[Value]:
+        """Every value that this graph or a nested one defines."""
+        for graph in self.graphs():
+            yield from graph.inputs
+            yield from (value for value in graph.weights if not value.overridable)
+            for node in graph:
+                yield from node.output_values
+
+    def captures(self) -> list[Value]:
+        """The outer values that this graph uses."""
+        defined = set(self.values())
+        users = [*self.walk(), *(graph.result for graph in self.graphs())]
+        return list({value: None for user in users for value in user.input_values if value not in defined})
+
+    def add(self, node: Node, before: Node | None = None) -> Node:
+        """Insert a node, by default at the end, and link it to its values."""
+        after = before or self.result
+        node.graph, node.previous, node.next = self, after.previous, after
+        node.previous.next = after.previous = node
+        for value in node.input_values:
+            value.users[node] = None
+        for value in node.output_values:
+            value.producer = node
+        for block in node.blocks.values():
+            block.parent = node
+        return node
+
+    def remove(self, node: Node) -> list[Value]:
+        """Unlink a node, with its nested graphs. Returns the values that lost a user."""
+        node.previous.next, node.next.previous = node.next, node.previous
+        users = [node]
+        for block in node.blocks.values():
+            users += [*block.walk(), *(graph.result for graph in block.graphs())]
+        released = []
+        for user in users:
+            for value in user.input_values:
+                value.users.pop(user, None)
+                released.append(value)
+            for value in user.output_values:
+                value.producer = None
+        return released
+
+    def copy(self, outer: Mapping[Value, Value] | None = None) -> Graph:
+        """A copy that shares weights and origins. Captured values are kept, unless `outer` maps them."""
+        return self._copy(dict(outer or {}))
+
+    def _copy(self, twins: dict[Value, Value]) -> Graph:
+        def define(value: Value) -> Value:
+            twin = twins[value] = Value(value.name, value.meta, value.weight, value.origin)
+            twin.overridable, twin.pinned = value.overridable, value.pinned
+            return twin
+
+        graph = Graph(map(define, self.inputs), self.origin)
+        graph.weights = {twins[value] if value.overridable else define(value): None for value in self.weights}
+        for node in self:
+            inputs = {slot: tuple([twins.get(v, v) for v in values]) for slot, values in node.inputs.items()}
+            blocks = {name: block._copy(twins) for name, block in node.blocks.items()}
+            outputs = {slot: tuple(map(define, values)) for slot, values in node.outputs.items()}
+            twin = Node(node.domain, node.type, inputs, outputs, dict(node.attrs), blocks=blocks)
+            twin.name, twin.version, twin.origin = node.name, node.version, node.origin
+            graph.add(twin)
+        graph.outputs = [twins.get(value, value) for value in self.outputs]
+        return graph
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """A graph with what its file says around it. `opdef.load` makes one."""
+
+    graph: Graph
+    format: Literal["pdmodel", "pir", "onnx"]
+    # What callers call the outputs. A value's own name can differ, as when PIR fetches an input.
+    output_names: list[str]
+    # ONNX opsets by domain, or Paddle op versions by op type.
+    versions: dict[str, int] = field(default_factory=dict)
+    path: Path | None = None
+    origin: Any = None
+
+    @property
+    def dialect(self) -> Literal["paddle", "onnx"]:
+        return "onnx" if self.format == "onnx" else "paddle"
+
+    @property
+    def missing_weights(self) -> list[Value]:
+        """Parameters that the graph declares but no weights file supplied."""
+        return [value for value in self.graph.weights if value.weight is None]
+
+    def copy(self) -> Model:
+        return replace(self, graph=self.graph.copy(), output_names=list(self.output_names))
+
+    def __repr__(self) -> str:
+        return f"<Model {self.format}, {sum(1 for _ in self.graph.walk())} nodes>"

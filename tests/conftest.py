@@ -1,0 +1,5 @@
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("long", deadline=None, max_examples=5000, database=None)
+settings.load_profile("seeded")
