@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 Kind = Literal["inputs", "outputs", "attrs"]
 KINDS: tuple[Kind, ...] = ("inputs", "outputs", "attrs")
+NOUNS: Mapping[Kind, str] = {"inputs": "input", "outputs": "output", "attrs": "attribute"}
 
 # An ONNX name can be an attribute in one version and an input in another, so the kind is part of the key.
 Key = tuple[Kind, str]
@@ -37,3 +38,26 @@ class Schema(NamedTuple):
 
     def names(self, kind: Kind) -> list[str]:
         return [name for item_kind, name in self.items if item_kind == kind]
+
+
+class History(NamedTuple):
+    """Every version of one op that a snapshot knows."""
+
+    domain: str
+    type: str
+    schemas: tuple[Schema, ...]  # oldest first
+    newest: int  # the last Paddle op version, or ONNX opset, that the source knew
+
+    def items(self) -> Mapping[Key, Item]:
+        """The union over all versions, each item in its latest form."""
+        if len(self.schemas) == 1:
+            return self.schemas[0].items
+        union: dict[Key, Item] = {}
+        for schema in reversed(self.schemas):
+            union |= {key: item for key, item in schema.items.items() if key not in union}
+        return union
+
+
+def describe(key: Key) -> str:
+    """An item as messages name it: `attribute 'axis'`."""
+    return f"{NOUNS[key[0]]} {key[1]!r}"

@@ -1,0 +1,151 @@
+"""What schemas leave out, from `compat/<dialect>.facts.toml` and a user's own `facts.toml`."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from opdef.registry.op import Legal
+from opdef.registry.schema import KINDS, History, Key
+from opdef.registry.text import FileError, did_you_mean, read_text
+
+VERSION = 1
+MAX_BYTES = 1 << 20
+
+_LISTS = ("framework_wide", "annotations", "exempt", "side_effects")
+# Each maps op names, separated by spaces and with * for any text, to a table by item name.
+_TABLES = ("def", "extra", "legal", "inert", "random", "renamed")
+
+
+class Facts:
+    """Where two files, or two tables of one file, speak of the same item, the later wins."""
+
+    def __init__(self, documents: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.documents = list(documents)
+        self.framework_wide = frozenset(self._list("framework_wide"))
+        self.annotations = frozenset(self._list("annotations"))
+        self.exempt = self._list("exempt")
+        self._side_effects = self._list("side_effects")
+        self._tables = {
+            name: _ByOp(pair for document in self.documents for pair in document.get(name, {}).items())
+            for name in _TABLES
+        }
+
+    def _list(self, name: str) -> list[str]:
+        return [word for document in self.documents for text in document.get(name, ()) for word in text.split()]
+
+    def has_side_effects(self, op: str) -> bool:
+        return matches(op, self._side_effects)
+
+    def random_unless(self, op: str) -> dict[str, Any] | None:
+        """None if the op is never random."""
+        if not self._tables["random"].find(op):
+            return None
+        return {name: _legal(v) if isinstance(v, dict) else v for name, v in self._get("random", op).items()}
+
+    def legal(self, op: str) -> dict[str, Legal]:
+        return {name: _legal(value) for name, value in self._get("legal", op).items()}
+
+    def inert(self, op: str) -> dict[str, Any]:
+        return self._get("inert", op)
+
+    def renamed(self, op: str) -> dict[str, str]:
+        """Old names, mapped to the names that replaced them."""
+        return self._get("renamed", op)
+
+    def must_be_def(self, op: str, key: Key) -> str | None:
+        """The reason, if the item looks extra but is known to change results."""
+        return self._reason("def", op, key)
+
+    def why_extra(self, op: History, key: Key) -> str | None:
+        """The evidence that an item cannot change an inference result. With none, it is def."""
+        if self.must_be_def(op.type, key):
+            return None
+        if reason := self._reason("extra", op.type, key):
+            return reason
+        item = op.items().get(key)
+        if item is not None and item.extra:
+            return "the schema flags it as extra"
+        if key[0] == "attrs" and key[1] in self.framework_wide:
+            return "framework-wide"
+        if key[0] == "attrs" and key[1] in op.schemas[-1].hints:
+            return "a run-time hint"
+        return None
+
+    def _reason(self, table: str, op: str, key: Key) -> str | None:
+        reasons = self._get(table, op)
+        return reasons.get(key[1]) or reasons.get(f"{key[0]}:{key[1]}")
+
+    def _get(self, table: str, op: str) -> dict[str, Any]:
+        return {name: value for found in self._tables[table].find(op) for name, value in found.items()}
+
+
+class _ByOp:
+    """Tables under op names and patterns."""
+
+    def __init__(self, tables: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
+        self._tables: list[Mapping[str, Any]] = []
+        self._exact: dict[str, list[int]] = {}
+        self._patterns: list[tuple[str, int]] = []
+        for index, (ops, table) in enumerate(tables):
+            self._tables.append(table)
+            for op in ops.split():
+                if "*" in op:
+                    self._patterns.append((op, index))
+                else:
+                    self._exact.setdefault(op, []).append(index)
+
+    def find(self, op: str) -> list[Mapping[str, Any]]:
+        found = self._exact.get(op, []) + [i for pattern, i in self._patterns if fnmatchcase(op, pattern)]
+        return [self._tables[index] for index in sorted(found)]
+
+
+def matches(op: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(op, pattern) if "*" in pattern else op == pattern for pattern in patterns)
+
+
+def _legal(value: list[Any] | dict[str, float]) -> Legal:
+    return Legal(tuple(value)) if isinstance(value, list) else Legal((), value.get("min"), value.get("max"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(path, f"bad TOML: {error}") from None
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    document = read_toml(path)
+    if document.pop("version", None) != VERSION:
+        raise FileError(path, f"a facts file starts with `version = {VERSION}`")
+    for name, value in document.items():
+        if name in _LISTS:
+            if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
+                raise FileError(path, f"{name} must be a list of strings")
+        elif name not in _TABLES:
+            raise FileError(path, f"unknown key {name!r}{did_you_mean(name, _LISTS + _TABLES)}")
+        elif not isinstance(value, dict) or not all(isinstance(table, dict) for table in value.values()):
+            raise FileError(path, f"{name} must hold a table for each op")
+        else:
+            for ops, table in value.items():
+                for item, fact in table.items():
+                    if expected := _expected(name, item, fact):
+                        raise FileError(path, f"{name}.{ops!r}.{item} must be {expected}")
+    return document
+
+
+def _expected(table: str, item: str, fact: Any) -> str | None:
+    """What a malformed fact should have been."""
+    if table == "legal" or (table == "random" and isinstance(fact, dict)):
+        bounds = isinstance(fact, dict) and fact.keys() <= {"min", "max"}
+        if isinstance(fact, list) or (bounds and all(type(bound) in (int, float) for bound in fact.values())):
+            return None
+        return "a list of values, or {min = ..., max = ...}"
+    if table in ("def", "extra", "renamed") and not (isinstance(fact, str) and fact):
+        return "a string"
+    if ":" in item and item.partition(":")[0] not in KINDS:
+        return "named NAME, inputs:NAME, outputs:NAME or attrs:NAME"
+    return None

@@ -1,0 +1,193 @@
+"""The snapshot file: a framework's schemas as JSON, one op a line so that releases diff well."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from opdef.proto.op_def_pb2 import OpDef
+from opdef.registry.schema import KINDS, History, Item, Kind, Schema
+from opdef.registry.text import FileError, did_you_mean, read_text
+
+FORMAT, VERSION = "opdef-snapshot", 1
+MAX_BYTES = 64 << 20
+ATTR_TYPES = frozenset(OpDef.AttrType.keys())
+
+_FLAGS = ("optional", "variadic", "extra")
+_ITEM_FIELDS = frozenset({"name", "type", "default", "dtypes", *_FLAGS})
+_SCHEMA_FIELDS = frozenset({"since", "deprecated", "hints", *KINDS})
+_OP_FIELDS = frozenset({"domain", "type", "newest", "schemas"})
+_JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
+# An op's type becomes a file name.
+_OP_TYPE = re.compile(r"\w[\w.@+-]{0,199}")
+
+T = TypeVar("T")
+
+
+class Snapshot:
+    """The ops of one source, by (domain, type). Each is decoded when first asked for."""
+
+    def __init__(self, source: str, histories: Iterable[History] = ()) -> None:
+        self.source = source  # such as "paddle 3.3.1"
+        self._ops: dict[tuple[str, str], History | dict[str, Any]] = {(h.domain, h.type): h for h in histories}
+
+    def names(self) -> list[tuple[str, str]]:
+        return list(self._ops)
+
+    def domains(self, type: str) -> list[str]:
+        """The domains that have an op of this type."""
+        return [domain for domain in self._domains if (domain, type) in self._ops]
+
+    @cached_property
+    def _domains(self) -> list[str]:
+        return list(dict.fromkeys(domain for domain, _ in self._ops))
+
+    def get(self, domain: str, type: str) -> History | None:
+        op = self._ops.get((domain, type))
+        if isinstance(op, dict):
+            op = self._ops[domain, type] = _decode_op(op)
+        return op
+
+    def __iter__(self) -> Iterator[History]:
+        return filter(None, (self.get(*name) for name in self.names()))
+
+    def __len__(self) -> int:
+        return len(self._ops)
+
+    @classmethod
+    def read(cls, path: Path, *, lazy: bool = False) -> "Snapshot":
+        """`lazy` puts off checking each op, so it is for the bundled files only."""
+        document = _read_json(path)
+        where = "the top level"
+        try:
+            snapshot = cls(_field(document, "source", str, path.name))
+            for index, op in enumerate(_field(document, "ops", list)):
+                where = f"ops[{index}]"
+                name = _field(op, "domain", str) or "ai.onnx", _field(op, "type", str)
+                where += f" ({name[1][:200]})"
+                if name in snapshot._ops:
+                    raise ValueError("the op is listed twice")
+                snapshot._ops[name] = op if lazy else _decode_op(op)
+        except ValueError as error:
+            raise FileError(path, f"{where}: {error}") from None
+        return snapshot
+
+    def encode(self) -> bytes:
+        head = json.dumps({"format": FORMAT, "version": VERSION, "source": self.source})[:-1]
+        ops = sorted(self, key=lambda op: (op.domain, op.type))
+        lines = ",\n".join(json.dumps(_encode_op(op), separators=(",", ":"), allow_nan=False) for op in ops)
+        return f'{head}, "ops": [\n{lines}\n]}}\n'.encode()
+
+
+def _read_json(path: Path) -> Any:
+    text = read_text(path, MAX_BYTES)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FileError(path, f"not a snapshot: bad JSON: {error.msg}", error.lineno, error.colno) from None
+    except (RecursionError, ValueError):
+        raise FileError(path, "not a snapshot: it nests too deeply or holds an endless number") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise FileError(path, f'not a snapshot: it lacks "format": "{FORMAT}"; `opdef snapshot` writes one')
+    if (version := document.get("version")) != VERSION:
+        raise FileError(path, f"snapshot version {version!r:.40} is unknown; this opdef reads version {VERSION}")
+    return document
+
+
+def _field(record: Any, name: str, expected: type[T], default: T | None = None) -> T:
+    if type(record) is not dict:
+        raise ValueError(f'expected an object with "{name}", found {record!r:.40}')
+    value = record.get(name, default)
+    if type(value) is not expected:
+        raise ValueError(f'"{name}" must be {_JSON_NAMES[expected]}, but is {value!r:.40}')
+    return value
+
+
+def _only(record: dict[str, Any], known: frozenset[str]) -> None:
+    if not known.issuperset(record):
+        name = min(record.keys() - known)
+        raise ValueError(f"unknown field {name!r:.40}{did_you_mean(name, known)}")
+
+
+def _decode_op(op: dict[str, Any]) -> History:
+    _only(op, _OP_FIELDS)
+    if not _OP_TYPE.fullmatch(op["type"]):
+        raise ValueError("an op's type is up to 200 letters, digits and _.@+-")
+    schemas = sorted(map(_decode_schema, _field(op, "schemas", list)), key=lambda schema: schema.since)
+    if not schemas:
+        raise ValueError('"schemas" is empty')
+    newest = _field(op, "newest", int, schemas[-1].since)
+    return History(op["domain"] or "ai.onnx", op["type"], tuple(schemas), newest)
+
+
+def _decode_schema(schema: Any) -> Schema:
+    since = _field(schema, "since", int, 0)
+    _only(schema, _SCHEMA_FIELDS)
+    items = [_decode_item(kind, item) for kind in KINDS for item in _field(schema, kind, list, [])]
+    by_key = {(item.kind, item.name): item for item in items}
+    if len(by_key) < len(items):
+        twice = next(item for item in items if by_key[item.key] is not item)
+        raise ValueError(f"{twice.name!r:.40} is listed twice in {twice.kind}")
+    hints = {name: _plain(value) for name, value in _field(schema, "hints", dict, {}).items()}
+    return Schema(since, by_key, hints, _field(schema, "deprecated", bool, False))
+
+
+def _decode_item(kind: Kind, item: Any) -> Item:
+    name = _field(item, "name", str)
+    if not name or not name.isprintable():
+        raise ValueError(f"{name!r:.40} is not a usable name")
+    if len(item) == 1 and kind != "attrs":
+        return Item(kind, name)
+    _only(item, _ITEM_FIELDS)
+    attr_type, default = "", None
+    if kind == "attrs":
+        attr_type, default = _field(item, "type", str), _plain(item.get("default"))
+        if attr_type not in ATTR_TYPES:
+            raise ValueError(f"{attr_type!r:.40} is not an attribute type{did_you_mean(attr_type, ATTR_TYPES)}")
+    optional, variadic, extra = [flag in item and _field(item, flag, bool) for flag in _FLAGS]
+    dtypes = tuple(_field(item, "dtypes", str).split()) if "dtypes" in item else ()
+    return Item(kind, name, attr_type, optional or default is not None, variadic, extra, default, dtypes)
+
+
+def _plain(value: Any, nested: bool = False) -> Any:
+    """A default from its JSON form, where a float that is not finite is {"float": "inf"}."""
+    if type(value) is list and not nested:
+        return [_plain(element, nested=True) for element in value]
+    if type(value) is dict and value.get("float") in ("inf", "-inf", "nan"):
+        return float(value["float"])
+    if type(value) in (list, dict):
+        raise ValueError("a default must be a number, string or boolean, or a list of those")
+    return value
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_jsonable, value))
+    return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _encode_op(op: History) -> dict[str, Any]:
+    schemas = []
+    for schema in op.schemas:
+        record: dict[str, Any] = {"since": schema.since, "deprecated": schema.deprecated}
+        for kind in KINDS:
+            record[kind] = [_encode_item(item) for item in schema.items.values() if item.kind == kind]
+        record["hints"] = {name: _jsonable(value) for name, value in sorted(schema.hints.items())}
+        schemas.append({name: value for name, value in record.items() if value})
+    return {"domain": op.domain, "type": op.type, "newest": op.newest, "schemas": schemas}
+
+
+def _encode_item(item: Item) -> dict[str, Any]:
+    record = {
+        "name": item.name,
+        "type": item.type,
+        "optional": item.optional and item.default is None,  # a default implies it
+        "variadic": item.variadic,
+        "extra": item.extra,
+        "dtypes": " ".join(item.dtypes),
+    }
+    record = {name: value for name, value in record.items() if value}
+    return record if item.default is None else record | {"default": _jsonable(item.default)}

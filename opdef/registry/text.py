@@ -1,0 +1,57 @@
+"""Reading the small text files that describe ops, and suggesting names."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from opdef.errors import InputError
+
+
+class FileError(InputError):
+    """A text file is unusable. The gate turns this into a finding; elsewhere it is the message."""
+
+    def __init__(self, path: Path, cause: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(f"{path}:{line}:{column}: {cause}" if line else f"{path}: {cause}")
+        self.cause, self.line, self.column = cause, line, column
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The file as UTF-8, less any byte order mark, with its line ends as they are."""
+    try:
+        if not path.is_file():
+            raise FileError(path, "not a regular file" if path.exists() else "no such file")
+        size = path.stat().st_size
+        if size > limit:
+            raise FileError(path, f"the file has {size:,} bytes, past the size limit of {limit:,}")
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise FileError(path, f"cannot read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode()
+        cause = f"the file is not UTF-8 (byte 0x{error.object[error.start]:02x}); save it as UTF-8"
+        raise FileError(path, cause, *position(before, len(before))) from None
+    if "\0" in text:
+        cause = "the file holds NUL bytes, so it is not UTF-8 text (UTF-16?); save it as UTF-8"
+        raise FileError(path, cause, *position(text, text.index("\0")))
+    return text
+
+
+def position(text: str, offset: int) -> tuple[int, int]:
+    """The line and column of an offset, both from 1."""
+    return text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+
+
+def closest(name: str, known: Iterable[str], count: int = 1) -> list[str]:
+    """The known names that `name` may be a misspelling of, best first."""
+    import difflib
+
+    spellings: dict[str, list[str]] = {}
+    for other in known:
+        spellings.setdefault(other.lower(), []).append(other)
+    matches = difflib.get_close_matches(name[:200].lower(), spellings, count, cutoff=0.7)
+    return [other for match in matches for other in spellings[match]][:count]
+
+
+def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
+    """The end of a message, or nothing if no known name is close."""
+    matches = closest(name, known, count)
+    return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
