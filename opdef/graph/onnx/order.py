@@ -1,0 +1,32 @@
+"""Putting the nodes of a file in an order in which they can run."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from onnx import GraphProto
+
+from opdef.errors import InputError
+
+
+def sort_nodes(graph: GraphProto) -> set[str]:
+    """Sort a graph, and those nested in it, in place. Returns the outer names that it uses."""
+    nodes = graph.node[:]
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    used = {info.name for info in graph.output}
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for index, node in enumerate(nodes):
+        reads = set(node.input)
+        for attribute in node.attribute:
+            for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                reads |= sort_nodes(body)
+        sorter.add(index, *sorted(producers[name] for name in reads if name in producers))
+        used |= reads
+    try:
+        rank = {id(nodes[index]): place for place, index in enumerate(sorter.static_order())}
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        raise InputError(
+            f"{node.op_type} {node.name or node.output[0]!r} depends on its own output"
+        ) from None
+    graph.node.sort(key=lambda node: rank[id(node)])
+    stored = [*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    return used - producers.keys() - {item.name for item in stored}

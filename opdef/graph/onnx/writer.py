@@ -1,0 +1,257 @@
+"""From the IR to ONNX's messages. An origin supplies only what the IR does not model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from google.protobuf.message import Message
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+)
+
+from opdef.errors import UnsupportedError
+from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.meta import Array
+from opdef.graph.onnx.attributes import encode_attribute
+from opdef.graph.onnx.names import Names
+from opdef.graph.onnx.order import sort_nodes
+from opdef.graph.onnx.signature import file_domain, ir_domain, signature
+from opdef.graph.onnx.tensors import fill_tensor, meta_of, type_of
+from opdef.registry import ONNX
+
+# Puts an array's type, shape and data, or a reference to its data, in a tensor.
+Fill = Callable[[TensorProto, Array], None]
+
+_GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+# For a model that imported no standard op until it needed an Identity.
+_FALLBACK_OPSET = 16
+
+
+def to_proto(model: Model) -> ModelProto:
+    """The model as a ModelProto, with all of its weights inside."""
+    return model_proto(model, fill_tensor)
+
+
+def model_proto(model: Model, fill: Fill) -> ModelProto:
+    if model.format != "onnx":
+        raise UnsupportedError("a Paddle model cannot be written as ONNX")
+    proto = ModelProto()
+    if model.origin is not None:
+        _copy_fields(model.origin, proto, but={"graph"})
+    for opset in proto.opset_import:
+        opset.version = model.versions.get(ir_domain(opset.domain), opset.version)
+    imported = {ir_domain(opset.domain) for opset in proto.opset_import}
+    for domain, version in model.versions.items():
+        if domain not in imported:
+            proto.opset_import.add(domain=file_domain(domain), version=version)
+    if model.origin is None:
+        proto.ir_version = max(4, helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True))
+    writer = Writer(model.versions, fill, weights_are_inputs=proto.ir_version < 4)
+    writer.root(model.graph, model.output_names, proto.graph)
+    if writer.added_identity and ONNX not in model.versions:
+        proto.opset_import.add(domain="", version=_FALLBACK_OPSET)
+    if proto.training_info:
+        _check_training_info(proto, set(writer.name_of.values()))
+    return proto
+
+
+class Writer:
+    def __init__(self, versions: Mapping[str, int], fill: Fill, *, weights_are_inputs: bool = False) -> None:
+        self.versions = versions
+        self.fill = fill
+        self.weights_are_inputs = weights_are_inputs
+        self.names = Names(set())
+        self.name_of: dict[Value | None, str] = {None: ""}
+        self.added_identity = False
+        self._root = GraphProto()
+
+    def root(self, graph: Graph, output_names: Sequence[str], proto: GraphProto) -> None:
+        self._root = proto
+        self.name_of.update({value: value.name for value in graph.inputs})
+        self.names.taken.update(self.name_of.values(), output_names)
+        outputs = list(zip(graph.outputs, output_names, strict=True))
+        # A value takes the name of an output that it is, its own for choice. Other outputs get an Identity.
+        for value, name in sorted(outputs, key=lambda output: output[0].name != output[1]):
+            self.name_of.setdefault(value, name)
+        for value in graph.inputs:
+            _declare(proto.input.add(), value.name, value, value.origin)
+        self._body(graph, proto)
+        origin = graph.origin or GraphProto()
+        declared = {info.name: info for info in origin.output}
+        defined = {self.name_of[value] for value, _ in outputs}
+        for value, name in outputs:
+            if name not in defined:
+                self._identity(proto, value, name)
+                defined.add(name)
+            if name in declared:
+                proto.output.append(declared[name])
+            else:
+                _declare(proto.output.add(), name, value, value.origin)
+
+    def _subgraph(self, graph: Graph, proto: GraphProto) -> None:
+        for value in graph.inputs:
+            _declare(proto.input.add(), self._define(value), value, value.origin)
+        self._body(graph, proto)
+        declared = graph.origin.output if graph.origin is not None else ()
+        own = {*graph.inputs, *(() if self.weights_are_inputs else graph.weights)}
+        returned = set()
+        for index, value in enumerate(graph.outputs):
+            name = self.name_of[value]
+            is_own = value in own or (value.producer is not None and value.producer.graph is graph)
+            if not is_own or value in returned:
+                name = self.names.fresh(name)
+                self._identity(proto, value, name)
+            returned.add(value)
+            origin = declared[index] if len(declared) == len(graph.outputs) else value.origin
+            _declare(proto.output.add(), name, value, origin)
+
+    def _body(self, graph: Graph, proto: GraphProto) -> None:
+        if graph.origin is not None:
+            _copy_fields(graph.origin, proto, but=_GRAPH_FIELDS)
+        proto.name = proto.name or "graph"
+        for value in graph.weights:
+            # A subgraph's inputs are fixed by its op, so its weights move out if they must be inputs too.
+            self._weight(value, self._root if self.weights_are_inputs else proto)
+        node_names = Names(set())
+        outputs = set(graph.outputs)
+        for node in graph:
+            written = proto.node.add()
+            self.node(node, written)
+            if node.name:
+                written.name = node_names.fresh(node.name)
+            for value in node.output_values:
+                if value.origin is not None and value not in outputs and _still_holds(value.origin, value):
+                    _declare(proto.value_info.add(), self.name_of[value], value, value.origin)
+        for index in reversed(range(len(proto.quantization_annotation))):
+            note = proto.quantization_annotation[index]
+            if (
+                not {note.tensor_name, *(x.value for x in note.quant_parameter_tensor_names)}
+                <= self.names.taken
+            ):
+                del proto.quantization_annotation[index]
+
+    def _define(self, value: Value) -> str:
+        name = self.name_of.get(value)
+        if name is None:
+            name = self.name_of[value] = self.names.fresh(value.name)
+        return name
+
+    def _weight(self, value: Value, proto: GraphProto) -> None:
+        if value.weight is None:
+            raise UnsupportedError(f"the weight {value.name!r} has no data")
+        name, origin = self._define(value), value.weight.origin
+        if isinstance(origin, SparseTensorProto):
+            proto.sparse_initializer.append(origin)
+            proto.sparse_initializer[-1].values.name = name
+        else:
+            tensor = proto.initializer.add()
+            tensor.name = name
+            self.fill(tensor, value.weight.array)
+            if isinstance(origin, TensorProto):
+                _copy_notes(origin, tensor)
+        if self.weights_are_inputs and not value.overridable:
+            _declare(proto.input.add(), name, value, None)
+        elif value.origin is not None and value.is_const and not value.is_output:
+            if _still_holds(value.origin, value):
+                _declare(proto.value_info.add(), name, value, value.origin)
+
+    def node(self, node: Node, proto: NodeProto) -> None:
+        """Write all of a node but its name. Its inputs must have names already."""
+        slots = signature(node.domain, node.type, node.version or self.versions.get(node.domain))
+        origin = node.origin if node.origin is not None and node.origin.op_type == node.type else None
+        try:
+            inputs, outputs = slots.inputs.flatten(node.inputs), slots.outputs.flatten(node.outputs)
+        except ValueError:
+            known = ", ".join((*slots.inputs.names, *slots.outputs.names))
+            raise UnsupportedError(
+                f"{node.type} {node.label!r} has a slot that is not one of: {known}"
+            ) from None
+        proto.op_type = node.type
+        if domain := file_domain(node.domain):
+            proto.domain = domain
+        proto.input.extend([self.name_of[value] for value in inputs])
+        proto.output.extend([self._define(value) if value else "" for value in outputs])
+        before: dict[str, AttributeProto] = {}
+        if origin is not None:
+            _copy_node_extras(origin, proto)
+            before = {attribute.name: attribute for attribute in origin.attribute[:]}
+        for name, value in node.attrs.items():
+            attribute, old = proto.attribute.add(), before.get(name)
+            attribute.name = name
+            kind = slots.attribute_types.get(name) if old is None else old.type
+            encode_attribute(attribute, value, kind, self.fill)
+            if old is not None and old.doc_string:
+                attribute.doc_string = old.doc_string
+        for key, block in node.blocks.items():
+            name, listed, _ = key.partition("[")
+            if not listed:
+                self._subgraph(block, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+                continue
+            if key.endswith("[0]"):
+                proto.attribute.add(name=name, type=AttributeProto.GRAPHS)
+            self._subgraph(block, proto.attribute[-1].graphs.add())
+
+    def _identity(self, proto: GraphProto, value: Value, name: str) -> None:
+        proto.node.add(op_type="Identity", input=[self.name_of[value]], output=[name])
+        self.added_identity = True
+
+
+def _still_holds(info: ValueInfoProto, value: Value) -> bool:
+    return not meta_of(info.type).conflicts(value.meta)
+
+
+def _declare(info: ValueInfoProto, name: str, value: Value, origin: ValueInfoProto | None) -> None:
+    """Declare a value as its file did, unless that is known to be untrue."""
+    if origin is not None and _still_holds(origin, value):
+        info.CopyFrom(origin)
+    elif value.meta.dtype is not None:
+        info.type.CopyFrom(type_of(value.meta))
+    info.name = name
+
+
+def _copy_fields(source: Message, target: Message, but: set[str]) -> None:
+    for field, value in source.ListFields():
+        if field.name in but:
+            continue
+        if isinstance(value, str | bytes | int):
+            setattr(target, field.name, value)
+        else:
+            getattr(target, field.name).MergeFrom(value)
+
+
+def _copy_notes(source: Any, target: Any) -> None:
+    if source.doc_string:
+        target.doc_string = source.doc_string
+    if source.metadata_props:
+        target.metadata_props.extend(source.metadata_props)
+
+
+def _copy_node_extras(source: NodeProto, target: NodeProto) -> None:
+    _copy_notes(source, target)
+    if source.overload:
+        target.overload = source.overload
+    if source.device_configurations:
+        target.device_configurations.extend(source.device_configurations)
+    # Some ops count their outputs, empty names included.
+    outputs = source.output[:]
+    if outputs and not outputs[-1]:
+        target.output.extend([""] * (len(outputs) - len(target.output)))
+
+
+def _check_training_info(proto: ModelProto, names: set[str]) -> None:
+    """Training graphs refer to the main graph by name, out of sight of the passes."""
+    for info in proto.training_info:
+        algorithm = GraphProto()
+        algorithm.CopyFrom(info.algorithm)
+        bound = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
+        needed = sort_nodes(algorithm) | (bound - {tensor.name for tensor in algorithm.initializer})
+        if lost := needed - names:
+            raise UnsupportedError(
+                f"the model's training_info uses {min(lost)!r}, which is no longer in its graph"
+            )
