@@ -1,6 +1,5 @@
 """What schemas leave out, from `compat/<dialect>.facts.toml` and a user's own `facts.toml`."""
 
-import tomllib
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -8,10 +7,9 @@ from typing import Any
 
 from opdef.registry.op import Legal
 from opdef.registry.schema import KINDS, History, Key
-from opdef.registry.text import FileError, did_you_mean, read_text
+from opdef.registry.text import FileError, did_you_mean, read_toml
 
 VERSION = 1
-MAX_BYTES = 1 << 20
 
 _LISTS = ("framework_wide", "annotations", "exempt", "side_effects")
 # Each maps op names, separated by spaces and with * for any text, to a table by item name.
@@ -27,13 +25,16 @@ class Facts:
         self.annotations = frozenset(self._list("annotations"))
         self.exempt = self._list("exempt")
         self._side_effects = self._list("side_effects")
+        self.newest = {op: v for document in self.documents for op, v in document.get("newest", {}).items()}
         self._tables = {
             name: _ByOp(pair for document in self.documents for pair in document.get(name, {}).items())
             for name in _TABLES
         }
 
     def _list(self, name: str) -> list[str]:
-        return [word for document in self.documents for text in document.get(name, ()) for word in text.split()]
+        return [
+            word for document in self.documents for text in document.get(name, ()) for word in text.split()
+        ]
 
     def has_side_effects(self, op: str) -> bool:
         return matches(op, self._side_effects)
@@ -109,14 +110,6 @@ def _legal(value: list[Any] | dict[str, float]) -> Legal:
     return Legal(tuple(value)) if isinstance(value, list) else Legal((), value.get("min"), value.get("max"))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_BYTES)
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FileError(path, f"bad TOML: {error}") from None
-
-
 def read_facts(path: Path) -> dict[str, Any]:
     document = read_toml(path)
     if document.pop("version", None) != VERSION:
@@ -125,6 +118,9 @@ def read_facts(path: Path) -> dict[str, Any]:
         if name in _LISTS:
             if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
                 raise FileError(path, f"{name} must be a list of strings")
+        elif name == "newest":
+            if not isinstance(value, dict) or not all(type(version) is int for version in value.values()):
+                raise FileError(path, "newest must hold an integer for each op")
         elif name not in _TABLES:
             raise FileError(path, f"unknown key {name!r}{did_you_mean(name, _LISTS + _TABLES)}")
         elif not isinstance(value, dict) or not all(isinstance(table, dict) for table in value.values()):

@@ -14,7 +14,9 @@ SUFFIX = ".pbtxt"
 MAX_BYTES = 256 << 10  # the largest bundled file has 3 KiB
 
 # `.PBTXT`, `.pdtxt`, `.pbtext`, `.prototxt`, `.pbtxt.txt`: files that their authors think are being read.
-_NEAR_SUFFIX = re.compile(r"\.(p\w{0,5}te?x?t|pbt\w{0,3}|[bd]p?txt|te?xtp(b|roto))(\.txt)?\s*$", re.IGNORECASE)
+_NEAR_SUFFIX = re.compile(
+    r"\.(p\w{0,5}te?x?t|pbt\w{0,3}|[bd]p?txt|te?xtp(b|roto))(\.txt)?\s*$", re.IGNORECASE
+)
 
 
 def opdef_files(folder: Path) -> list[Path]:

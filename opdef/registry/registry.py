@@ -87,7 +87,11 @@ class Registry:
     def file(self, domain: str, type: str) -> Path | None:
         """The OpDef file in force for a known op."""
         dialect = bundled.dialect_of(domain)
-        if (domain, type) in self._files or dialect is None or not bundled.snapshot(dialect).get(domain, type):
+        if (
+            (domain, type) in self._files
+            or dialect is None
+            or not bundled.snapshot(dialect).get(domain, type)
+        ):
             return self._files.get((domain, type))
         path = bundled.ROOT / dialect / f"{type}{SUFFIX}"
         return path if path.is_file() else None
@@ -107,7 +111,9 @@ class Registry:
             raise InputError(f"{path}: the file defines {type!r}, so it must be named {type}{SUFFIX}")
         domains = list(self._domains_with(type))
         if not domains:
-            remedy = did_you_mean(type, (t for _, t in self.names())) or "; add a snapshot that has it (--schemas)"
+            remedy = (
+                did_you_mean(type, (t for _, t in self.names())) or "; add a snapshot that has it (--schemas)"
+            )
             raise InputError(f"{path}: no schema for op {type!r}{remedy}")
         folder = path.absolute().parent.name
         return next((d for d in domains if folder in (d, bundled.dialect_of(d))), domains[0]), type
@@ -129,7 +135,7 @@ class Registry:
             domain,
             type,
             history.schemas,
-            history.newest,
+            max(history.newest, facts.newest.get(type, 0)),
             def_items=tuple(sorted(dict.fromkeys(in_def), key=lambda key: KINDS.index(key[0]))),
             extra_items=frozenset(in_extra.difference(in_def)),
             legal={name: legal for name, legal in facts.legal(type).items() if ("attrs", name) in items},

@@ -32,7 +32,9 @@ class Snapshot:
 
     def __init__(self, source: str, histories: Iterable[History] = ()) -> None:
         self.source = source  # such as "paddle 3.3.1"
-        self._ops: dict[tuple[str, str], History | dict[str, Any]] = {(h.domain, h.type): h for h in histories}
+        self._ops: dict[tuple[str, str], History | dict[str, Any]] = {
+            (h.domain, h.type): h for h in histories
+        }
 
     def names(self) -> list[tuple[str, str]]:
         return list(self._ops)
@@ -93,7 +95,9 @@ def _read_json(path: Path) -> Any:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FileError(path, f'not a snapshot: it lacks "format": "{FORMAT}"; `opdef snapshot` writes one')
     if (version := document.get("version")) != VERSION:
-        raise FileError(path, f"snapshot version {version!r:.40} is unknown; this opdef reads version {VERSION}")
+        raise FileError(
+            path, f"snapshot version {version!r:.40} is unknown; this opdef reads version {VERSION}"
+        )
     return document
 
 
@@ -146,7 +150,9 @@ def _decode_item(kind: Kind, item: Any) -> Item:
     if kind == "attrs":
         attr_type, default = _field(item, "type", str), _plain(item.get("default"))
         if attr_type not in ATTR_TYPES:
-            raise ValueError(f"{attr_type!r:.40} is not an attribute type{did_you_mean(attr_type, ATTR_TYPES)}")
+            raise ValueError(
+                f"{attr_type!r:.40} is not an attribute type{did_you_mean(attr_type, ATTR_TYPES)}"
+            )
     optional, variadic, extra = [flag in item and _field(item, flag, bool) for flag in _FLAGS]
     dtypes = tuple(_field(item, "dtypes", str).split()) if "dtypes" in item else ()
     return Item(kind, name, attr_type, optional or default is not None, variadic, extra, default, dtypes)

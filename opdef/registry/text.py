@@ -1,9 +1,13 @@
 """Reading the small text files that describe ops, and suggesting names."""
 
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from opdef.errors import InputError
+
+MAX_TOML_BYTES = 1 << 20
 
 
 class FileError(InputError):
@@ -55,3 +59,11 @@ def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
     """The end of a message, or nothing if no known name is close."""
     matches = closest(name, known, count)
     return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(path, f"bad TOML: {error}") from None
