@@ -1,1 +1,42 @@
-"""Stop graph passes from silently changing a model."""
+"""Stop graph passes from silently changing a model.
+
+Names load on first use, so that the gate starts without NumPy or ONNX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opdef.errors import InputError, OpdefError, UnsupportedError
+    from opdef.gate import validate
+    from opdef.graph import Model, load, save
+    from opdef.optimizer import VerificationError, optimize
+    from opdef.rewrite import OpCompat, rule
+    from opdef.runtime import run
+    from opdef.validator import verify
+
+__all__ = [
+    "InputError", "Model", "OpCompat", "OpdefError", "UnsupportedError", "VerificationError", "load",
+    "optimize", "rule", "run", "save", "validate", "verify",
+]  # fmt: skip
+
+_HOMES = {
+    "errors": ("InputError", "OpdefError", "UnsupportedError"),
+    "gate": ("validate",),
+    "graph": ("Model", "load", "save"),
+    "optimizer": ("VerificationError", "optimize"),
+    "rewrite": ("OpCompat", "rule"),
+    "runtime": ("run",),
+    "validator": ("verify",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"opdef.{home}"), name)
+    raise AttributeError(f"module 'opdef' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

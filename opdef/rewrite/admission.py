@@ -1,0 +1,53 @@
+"""What every guard demands, whatever it says: that the registry understands the whole node."""
+
+from collections.abc import Iterator
+
+from opdef.graph import Node
+from opdef.graph.conformance import violations
+from opdef.registry import Op
+from opdef.rewrite.constraints import show
+from opdef.rewrite.value_constraints import equal, plain
+from opdef.rewrite.verdict import Reason
+from opdef.rewrite.view import NodeView, resolve_operand
+
+
+def objections(node: Node, op: Op) -> Iterator[Reason]:
+    if op.schema(node.version) is None:
+        yield Reason.at(
+            node, f"versions {op.schemas[0].since} to {op.newest}", "its version", str(node.version)
+        )
+        return
+    for name in op.inert.keys() & node.attrs.keys():
+        if not equal(node.attrs[name], op.inert[name]):
+            yield Reason.at(node, show(op.inert[name]), name, show(node.attrs[name]))
+    for violation in violations(node):
+        if violation.rule == "unknown-attribute" and violation.item in node.attrs:
+            value = show(node.attrs[violation.item])
+            yield Reason.at(node, "only attributes that the registry lists", violation.item, value)
+        else:
+            yield Reason.at(node, violation.message, violation.item)
+
+
+def is_random(node: Node) -> bool:
+    """Whether two runs on the same inputs may differ. Nested graphs are not looked into."""
+    op = node.op
+    if op is None or not op.random:
+        return False
+    view = NodeView(node, op)
+    for name, steady in op.random_unless.items():
+        if item := resolve_operand(op, node.version, name, "attrs"):
+            actual = view.actual(item)
+            if actual is None or equal(plain(actual), steady):
+                return False
+    return True
+
+
+def is_pure(node: Node) -> bool:
+    """Whether the node does nothing but give its outputs, so that it may go once they are unused."""
+    op = node.op
+    return (
+        op is not None
+        and not op.side_effects
+        and op.schema(node.version) is not None
+        and all(is_pure(inner) for block in node.blocks.values() for inner in block)
+    )

@@ -1,0 +1,66 @@
+"""Laying a rule's pattern on a node, and judging what it covers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, overload
+
+from opdef.graph import Model, Node, Value
+from opdef.rewrite.constraints import Bindings
+from opdef.rewrite.errors import Refuse
+from opdef.rewrite.guard import Guard
+from opdef.rewrite.tensor_constraints import Same
+from opdef.rewrite.verdict import Reason
+from opdef.rewrite.view import NodeView
+
+
+class Match:
+    """`match[guard]` is the node that a guard matched, and `guard in match` tells between alternatives."""
+
+    __slots__ = ("bindings", "memo", "model", "root")
+
+    def __init__(self, bindings: Bindings, model: Model, memo: dict[Any, Any]) -> None:
+        self.bindings = bindings
+        self.root: NodeView = next(iter(bindings.values()))
+        self.model = model
+        # The rule's own notes. They last for one sweep over one graph.
+        self.memo = memo
+
+    @overload
+    def __getitem__(self, key: Guard) -> NodeView: ...
+    @overload
+    def __getitem__(self, key: Same) -> Value: ...
+    def __getitem__(self, key: Guard | Same) -> Any:
+        return self.bindings[key]
+
+    def __contains__(self, key: Guard | Same) -> bool:
+        return key in self.bindings
+
+    @property
+    def views(self) -> list[tuple[Guard, NodeView]]:
+        return [(guard, view) for guard, view in self.bindings.items() if isinstance(view, NodeView)]
+
+
+@dataclass(frozen=True)
+class Where:
+    """A demand on several items or nodes at once. `wording` says what must hold; a refusal quotes it."""
+
+    wording: str
+    test: Callable[[Match], object]
+
+    def __str__(self) -> str:
+        return self.wording
+
+
+def objection(match: Match, where: tuple[Where, ...]) -> Reason | None:
+    """The first reason not to rewrite. A `Where` is asked only once every guard is satisfied."""
+    root: Node = match.root.node
+    for guard, view in match.views:
+        for reason in guard.reasons(view, match.bindings):
+            return reason
+    try:
+        failed = next((relation for relation in where if not relation.test(match)), None)
+    except Refuse as refusal:
+        return Reason.at(root, str(refusal))
+    return failed and Reason.at(root, f"the guard requires that {failed}")

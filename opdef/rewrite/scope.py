@@ -1,0 +1,75 @@
+"""Where a sweep stands: which values a rewrite may use there, and which names are taken."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from opdef.graph import Graph, Model, Node, Value
+from opdef.rewrite.admission import is_pure
+
+
+class Workspace:
+    """One model being rewritten."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        # A weights file holds no names, so when it is absent the list of weights must stay as it is.
+        self.weights_fixed = bool(model.missing_weights)
+        # Nodes whose inputs have become better known since their outputs were inferred.
+        self.stale: set[Node] = set()
+        self._taken = {value.name for value in model.graph.values()} | set(model.output_names)
+        self._numbers = itertools.count()
+
+    def fresh_name(self, like: str) -> str:
+        """No name is used twice, so equal names before and after always mean the same tensor."""
+        stem = like.partition("__opdef")[0]
+        return next(name for n in self._numbers if (name := f"{stem}__opdef{n}") not in self._taken)
+
+
+class Scope:
+    """One graph, up to the node that the sweep has reached."""
+
+    def __init__(self, workspace: Workspace, graph: Graph, outer: Scope | None = None) -> None:
+        self.workspace = workspace
+        self.graph = graph
+        self.outer = outer
+        self.defined: set[Value] = set(graph.inputs)
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer
+
+    def sees(self, value: Value) -> bool:
+        return any(value in scope.defined or value in scope.graph.weights for scope in self.chain())
+
+    def erase(self, node: Node) -> list[Node]:
+        """Remove a node, then whatever only it needed. Returns the nodes removed."""
+        erased = [node]
+        doomed = {node}
+        for dead in erased:
+            for scope in self.chain():
+                scope.defined.difference_update(dead.output_values)
+            for value in dead.graph.remove(dead):
+                producer = value.producer
+                if producer is None:
+                    self.release(value)
+                elif producer not in doomed and is_dead(producer) and is_pure(producer):
+                    doomed.add(producer)
+                    erased.append(producer)
+        return erased
+
+    def release(self, value: Value) -> None:
+        """Forget a weight that nothing uses, and free its data."""
+        if value.users or not value.is_const or self.workspace.weights_fixed:
+            return
+        for scope in self.chain():
+            scope.graph.weights.pop(value, None)
+        value.weight = None
+
+
+def is_dead(node: Node) -> bool:
+    """A pinned output can outlive the run, in a variable that the next run reads."""
+    return not any(value.users or value.pinned for value in node.output_values)
