@@ -1,0 +1,5 @@
+"""The passes for Paddle models."""
+
+from opdef.rewrite import Pass
+
+PASSES: tuple[Pass, ...] = ()
