@@ -1,0 +1,1 @@
+"""The `.pdmodel` format: a protobuf program over variables that ops may overwrite."""

@@ -1,0 +1,1 @@
+"""The PIR `.json` format: an SSA program with positional operands."""

@@ -1,0 +1,52 @@
+"""What the readers and writers of both formats agree on."""
+
+from collections.abc import Iterable
+
+from opdef.errors import InputError
+from opdef.graph.ir import Node
+from opdef.graph.meta import MetaTensor, Shape
+
+MAX_GRAPH_BYTES = 256 << 20
+MAX_NESTING = 32  # control flow within control flow
+MAX_RANK = 32
+
+_BATCH_NORMS = ("batch_norm", "sync_batch_norm")
+
+
+def statistics(node: Node) -> dict[str, str]:
+    """The outputs that Paddle stores in place of an input, each with that input."""
+    return {"MeanOut": "Mean", "VarianceOut": "Variance"} if node.type in _BATCH_NORMS else {}
+
+
+def keeps_statistics(node: Node) -> bool:
+    """Whether a batch_norm only reads its statistics, so that they are still constants after it."""
+    is_test = node.attrs.get("is_test") and not node.attrs.get("trainable_statistics")
+    return node.type in _BATCH_NORMS and bool(is_test or node.attrs.get("use_global_stats"))
+
+
+def shape_of(dims: Iterable[int]) -> Shape:
+    shape = tuple([None if dim < 0 else dim for dim in dims])
+    if len(shape) > MAX_RANK:
+        raise InputError(f"a tensor has {len(shape)} dimensions; the limit is {MAX_RANK}")
+    return shape
+
+
+def dims_of(meta: MetaTensor) -> list[int]:
+    """Neither format can say that a rank is unknown; Paddle writes one dynamic dimension then."""
+    return [-1] if meta.shape is None else [dim if isinstance(dim, int) else -1 for dim in meta.shape]
+
+
+class Names:
+    """Hands out names that nothing else has."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, stem: str, separator: str = "_") -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}{separator}{self._counts[stem]}"
+        self._taken.add(name)
+        return name
