@@ -1,0 +1,207 @@
+"""Arithmetic that the passes of both dialects share. It knows arrays and shapes, and nothing of graphs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from opdef.graph.meta import Array, Dim, Shape
+from opdef.rewrite import Refuse
+
+
+def narrow(exact: ArrayLike, dtype: DTypeLike) -> Array:
+    """Round to the model's dtype. Refuses what is not finite there, since folding would spread it."""
+    with np.errstate(all="ignore"):
+        rounded = np.asarray(exact).astype(dtype, copy=False)
+    if rounded.size and not (np.isfinite(rounded.min()) and np.isfinite(rounded.max())):
+        raise Refuse(f"the folded constant would not be finite in {rounded.dtype}")
+    return rounded
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`x * gain + offset` for each channel, as float64 vectors. `narrow` either one before storing it."""
+
+    gain: Array
+    offset: Array
+
+    @classmethod
+    def of_batch_norm(cls, scale: Array, bias: Array, mean: Array, variance: Array, epsilon: float) -> Affine:
+        with np.errstate(all="ignore"):
+            gain = scale.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
+            return cls(gain, bias.astype(np.float64) - mean.astype(np.float64) * gain)
+
+    @classmethod
+    def scaling(cls, gain: Array) -> Affine:
+        return cls(gain.astype(np.float64), np.zeros(gain.shape))
+
+    @classmethod
+    def shifting(cls, offset: Array) -> Affine:
+        return cls(np.ones(offset.shape), offset.astype(np.float64))
+
+    def __call__(self, bias: Array | None) -> Array:
+        """The bias, in float64, that a layer needs once this map is folded into it."""
+        with np.errstate(all="ignore"):
+            return self.offset if bias is None else bias.astype(np.float64) * self.gain + self.offset
+
+    def then(self, later: Affine) -> Affine:
+        with np.errstate(all="ignore"):
+            return Affine(self.gain * later.gain, later(self.offset))
+
+
+def varies_only_along(shape: Sequence[int], rank: int, axis: int, channels: int) -> bool:
+    """Whether a constant, aligned on the right with a tensor of `rank`, is per channel and grows nothing."""
+    if len(shape) > rank:
+        return False
+    return all(
+        size == 1 or (at, size) == (axis % rank, channels) for at, size in enumerate(shape, rank - len(shape))
+    )
+
+
+def per_channel(constant: Array, rank: int, axis: int, channels: int) -> Array | None:
+    """A broadcast constant as one number for each channel, or None unless `varies_only_along` holds."""
+    if not varies_only_along(constant.shape, rank, axis, channels):
+        return None
+    return np.broadcast_to(constant.reshape(-1), (channels,))
+
+
+def scale_along(weights: Array, gain: Array, axis: int = 0) -> Array:
+    """Fold a gain into weights whose `axis` is the output channel: a filter (0) or a right-hand matrix (-1)."""
+    shape = [1] * weights.ndim
+    shape[axis] = gain.size
+    return _scaled(weights, gain.reshape(shape))
+
+
+def scale_transposed_filter(weights: Array, gain: Array, groups: int) -> Array:
+    """Fold a gain into a transposed convolution's filter, [inputs, outputs / groups, *kernel]."""
+    inputs, outputs, *kernel = weights.shape
+    grouped = weights.reshape(groups, inputs // groups, outputs, math.prod(kernel))
+    return _scaled(grouped, gain.reshape(groups, 1, outputs, 1)).reshape(weights.shape)
+
+
+def _scaled(weights: Array, gain: Array) -> Array:
+    if (gain == 1).all():
+        return weights
+    scaled = np.empty(weights.shape, weights.dtype)
+    # NumPy multiplies in float64 a buffer at a time, so there is one rounding and no wide copy.
+    with np.errstate(all="ignore"):
+        np.multiply(weights, gain, out=scaled, dtype=np.float64, casting="unsafe")
+    if scaled.dtype == np.float16 and scaled.size:
+        within = tuple(axis for axis, size in enumerate(gain.shape) if size == 1)
+        before, after = (np.abs(array).max(within, keepdims=True) for array in (weights, scaled))
+        if ((after < np.finfo(np.float16).tiny) & (after < before) & (gain != 0)).any():
+            raise Refuse("the folded weights would underflow in float16")
+    return narrow(scaled, scaled.dtype)
+
+
+def is_permutation(perm: Sequence[int]) -> bool:
+    return sorted(perm) == list(range(len(perm)))
+
+
+def compose(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    """The one transposition that does `first` and then `second`. Axes may be negative."""
+    return [first[axis] % len(first) for axis in second]
+
+
+def is_identity(perm: Sequence[int]) -> bool:
+    return all(axis % len(perm) == at for at, axis in enumerate(perm))
+
+
+def swaps_last_two(perm: Sequence[int]) -> bool:
+    return len(perm) >= 2 and is_identity([*perm[:-2], perm[-1], perm[-2]])
+
+
+class PixelMove(NamedTuple):
+    """`order` is "CRD" for pixel_shuffle's own order, and "DCR" where the block's position varies slowest."""
+
+    kind: Literal["shuffle", "unshuffle"]
+    factor: int
+    order: Literal["CRD", "DCR"]
+
+
+# For each move, the 6-d view of an NCHW input, and then the order in which the output has those axes.
+_MOVES: dict[tuple[Literal["shuffle", "unshuffle"], Literal["CRD", "DCR"]], tuple[str, str]] = {
+    ("unshuffle", "DCR"): ("nchiwj", "nijchw"),
+    ("unshuffle", "CRD"): ("nchiwj", "ncijhw"),
+    ("shuffle", "DCR"): ("nijchw", "nchiwj"),
+    ("shuffle", "CRD"): ("ncijhw", "nchiwj"),
+}
+
+
+def pixel_move(source: Shape, split: Shape, perm: Sequence[int], result: Shape) -> PixelMove | None:
+    """What reshaping NCHW `source` to `split`, transposing by `perm` and reshaping to `result` amounts to.
+
+    Sizes must be known or named. One may be unknown in each shape, as the count of elements then fixes it.
+    """
+    if (len(source), len(split), len(perm), len(result)) != (4, 6, 6, 4):
+        return None
+    for (kind, order), (before, after) in _MOVES.items():
+        size = dict(zip(before, split, strict=True))
+        factor = size["i"]
+        if not isinstance(factor, int) or factor < 1 or factor != size["j"]:
+            continue
+        if [before[axis] for axis in perm] != list(after):
+            continue
+        deep = (size["n"], _times(size["c"], factor * factor), size["h"], size["w"])
+        wide = (size["n"], size["c"], _times(size["h"], factor), _times(size["w"], factor))
+        start, end = (deep, wide) if kind == "shuffle" else (wide, deep)
+        if same_shape_given_size(source, start) and same_shape_given_size(result, end):
+            return PixelMove(kind, factor, order)
+    return None
+
+
+def _times(dim: Dim, factor: int) -> Dim:
+    return dim * factor if isinstance(dim, int) else None
+
+
+def same_dim(a: Dim, b: Dim) -> bool:
+    """Whether two dimensions are equal in every run. An unknown one equals nothing."""
+    return a is not None and a == b
+
+
+def same_shape(a: Shape | None, b: Shape | None) -> bool:
+    return a is not None and a == b and None not in a
+
+
+def same_shape_given_size(a: Shape | None, b: Shape | None) -> bool:
+    """Whether two shapes that hold equally many elements are equal in every run."""
+    if a is None or b is None or len(a) != len(b):
+        return False
+    doubtful = [(x, y) for x, y in zip(a, b, strict=True) if not same_dim(x, y)]
+    if len(doubtful) != 1:
+        return not doubtful
+    # The count fixes the last one, unless another dimension is 0.
+    others = [x for x, y in zip(a, b, strict=True) if same_dim(x, y)]
+    return all(isinstance(x, int) and x > 0 for x in others) and not all(
+        isinstance(x, int) for x in doubtful[0]
+    )
+
+
+def reshape_target(
+    source: Shape | None, result: Shape | None, *, empty_runs: bool = True
+) -> list[int] | None:
+    """A constant target that takes `source` to `result` in every run, where 0 copies and -1 is inferred.
+
+    A -1 beside a copied dimension is ambiguous in a run where that dimension is 0, so it is offered only if
+    `empty_runs` is off, for a caller who knows that the original cannot run on an empty tensor either.
+    """
+    if result is None:
+        return None
+    target = []
+    for axis, dim in enumerate(result):
+        if isinstance(dim, int) and dim > 0:
+            target.append(dim)
+        else:
+            target.append(
+                0 if source is not None and axis < len(source) and same_dim(source[axis], dim) else -1
+            )
+    counts = Counter(target)
+    if counts[-1] > 1 or (counts[-1] and counts[0] and (empty_runs or 0 in result)):
+        return None
+    return target

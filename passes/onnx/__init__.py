@@ -1,0 +1,5 @@
+"""The passes for ONNX models."""
+
+from opdef.rewrite import Pass
+
+PASSES: tuple[Pass, ...] = ()
