@@ -1,7 +1,7 @@
 """Attribute values, between AttributeProto and `Node.attrs`.
 
-One that the IR has no form for (a type, a sparse tensor, a reference to a function's attribute) is held as the
-bytes of its message, so that it compares, and is written, as it was.
+One that the IR has no form for (a type, a sparse tensor, a reference to a function's attribute) is held as
+the bytes of its message, so that it compares, and is written, as it was.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from opdef.graph.ir import Node
 from opdef.graph.meta import Array
 from opdef.graph.onnx.tensors import decode_text, encode_text
+from opdef.registry import ONNX
 
 _DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.INT: lambda proto: proto.i,
@@ -27,6 +29,7 @@ _LIST_TYPES: dict[int, int] = {
     AttributeProto.STRING: AttributeProto.STRINGS,
     AttributeProto.TENSOR: AttributeProto.TENSORS,
 }
+_CONSTANT_DTYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 
 def decode_attribute(proto: AttributeProto, array: Callable[[TensorProto], Array]) -> Any:
@@ -80,3 +83,14 @@ def _natural_type(value: Any) -> int:
     if isinstance(value, str):
         return AttributeProto.STRING
     return AttributeProto.FLOAT if isinstance(value, float | np.floating) else AttributeProto.INT
+
+
+def constant_of(node: Node) -> Array | None:
+    """The output of a Constant node. None for any other node, or a sparse constant."""
+    if node.type != "Constant" or node.domain != ONNX or len(node.attrs) != 1:
+        return None
+    ((name, value),) = node.attrs.items()
+    if name == "value":
+        return value if isinstance(value, np.ndarray) else None
+    dtype = _CONSTANT_DTYPES.get(name.removesuffix("s"))
+    return None if dtype is None or isinstance(value, bytes) else np.array(value, dtype)

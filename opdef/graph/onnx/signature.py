@@ -83,6 +83,11 @@ def onnx_schema(domain: str, op_type: str, version: int | None) -> defs.OpSchema
         return None
 
 
+def is_known_opset(domain: str, version: int) -> bool:
+    """Whether the onnx package has this opset. In a later one, any op may have changed."""
+    return version <= defs.C.schema_version_map().get(file_domain(domain), (0, -1))[1]
+
+
 def signature(domain: str, op_type: str, version: int | None) -> Signature:
     """From the onnx package for its own ops, else from the registry, else purely positional."""
     if (known := _onnx_signature(domain, op_type, version)) is not None:

@@ -3,7 +3,7 @@
 import itertools
 import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ from opdef.graph.onnx import text, wire
 from opdef.graph.onnx.external import external_tensors
 from opdef.graph.onnx.reader import TOO_DEEP, OnnxModel, build_model
 from opdef.graph.onnx.tensors import byte_size, fill_tensor, to_raw, type_code
-from opdef.graph.onnx.writer import model_proto, to_proto
+from opdef.graph.onnx.writer import Fill, model_proto, to_proto
 
 # Protobuf's limit on a message, less the few bytes of slack that its parsers need.
 MAX_INLINE_BYTES = 2**31 - 1024
@@ -29,6 +29,7 @@ _MIN_SPLIT_BYTES = 16 << 20
 _PAGE = 4096
 
 Pieces = Sequence[bytes | Array]
+Build = Callable[[Model, Fill], ModelProto]
 
 
 def read(path: str | os.PathLike[str]) -> Model:
@@ -60,7 +61,7 @@ def write(model: Model, path: str | os.PathLike[str]) -> None:
         raise UnsupportedError(f"{path}: {error}") from None
 
 
-def inline_pieces(model: Model) -> Pieces | None:
+def inline_pieces(model: Model, build: Build = model_proto) -> Pieces | None:
     """The model's one file, with its large arrays not yet copied. None if it is too large for one file."""
     tickets: wire.Tickets[Array] = wire.Tickets()
 
@@ -71,11 +72,11 @@ def inline_pieces(model: Model) -> Pieces | None:
             _describe(tensor, array)
             tensor.raw_data = tickets.issue(array)
 
-    pieces = wire.put_back(model_proto(model, fill).SerializeToString(), tickets, _size)
+    pieces = wire.put_back(build(model, fill).SerializeToString(), tickets, _size)
     return pieces if sum(map(_size, pieces)) <= MAX_INLINE_BYTES else None
 
 
-def external_pieces(model: Model, location: str) -> tuple[Pieces, Pieces]:
+def external_pieces(model: Model, location: str, build: Build = model_proto) -> tuple[Pieces, Pieces]:
     """The model's file, and its data file."""
     data: list[bytes | Array] = []
     end = 0
@@ -95,7 +96,7 @@ def external_pieces(model: Model, location: str) -> tuple[Pieces, Pieces]:
         end += padding + size
         return None
 
-    return [model_proto(model, fill).SerializeToString()], data
+    return [build(model, fill).SerializeToString()], data
 
 
 def write_pieces(pieces: Iterable[bytes | Array], stream: BinaryIO) -> None:

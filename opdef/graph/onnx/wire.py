@@ -1,7 +1,7 @@
 """Moving large tensor data out of, and back into, a serialised ModelProto.
 
-Protobuf copies data when it parses, when a field is read or set, and again when it serialises. So the messages
-that we handle hold a short ticket in place of large data, which goes straight between the file and an array.
+Protobuf copies data when it parses, when a field is read or set, and when it serialises. So our messages
+hold a short ticket in place of large data, which goes straight between the file and an array.
 """
 
 import mmap

@@ -157,9 +157,8 @@ class Writer:
                 _copy_notes(origin, tensor)
         if self.weights_are_inputs and not value.overridable:
             _declare(proto.input.add(), name, value, None)
-        elif value.origin is not None and value.is_const and not value.is_output:
-            if _still_holds(value.origin, value):
-                _declare(proto.value_info.add(), name, value, value.origin)
+        elif value.origin and value.is_const and not value.is_output and _still_holds(value.origin, value):
+            _declare(proto.value_info.add(), name, value, value.origin)
 
     def node(self, node: Node, proto: NodeProto) -> None:
         """Write all of a node but its name. Its inputs must have names already."""

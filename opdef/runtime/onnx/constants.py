@@ -1,0 +1,129 @@
+"""The outputs of a node whose inputs are constant.
+
+Starting an onnxruntime session takes far longer than most such nodes do. So ops that only move elements, or
+whose arithmetic is exact, have a shortcut in NumPy. A shortcut returns None wherever the two might differ.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdef.errors import InputError, UnsupportedError
+from opdef.graph.ir import Model, Node
+from opdef.graph.meta import Array, MetaTensor
+from opdef.graph.onnx.attributes import constant_of
+from opdef.graph.onnx.tensors import type_of
+from opdef.infermeta.onnx import infer_node
+from opdef.infermeta.onnx.operators import known_data
+from opdef.registry import ONNX
+from opdef.runtime.executor import MAX_ITERATIONS
+from opdef.runtime.onnx.extract import extract, reads
+from opdef.runtime.onnx.session import Session
+
+# Takes the node, the inferred shape of its output, and its inputs in order.
+Shortcut = Callable[..., Any]
+
+_EXACT = {np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
+_MAX_SECONDS = 10.0  # for a node with loops in it
+
+
+def evaluate(node: Node, model: Model) -> list[Array | None]:
+    if (constant := constant_of(node)) is not None:
+        return [constant]
+    data = {}
+    for value in reads(node):
+        if (array := known_data(value)) is None:
+            raise InputError(f"{node.type} {node.label!r}: its input {value.name!r} is not constant")
+        data[value] = array
+    if node.domain == ONNX and node.type in _SHORTCUTS and (node.version or 7) >= 7:
+        (meta,) = infer_node(node, model)
+        if meta.size is not None:
+            with np.errstate(all="ignore"):
+                result = _SHORTCUTS[node.type](node, meta, *(data[value] for value in node.input_values))
+            if result is not None and MetaTensor.of(result := np.asarray(result)) == meta:
+                return [result]
+    outputs = node.output_values
+    inputs = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
+    session = Session(extract(model, [node], inputs, outputs), MAX_ITERATIONS, threads=1)
+    if not all(kind.HasField("tensor_type") for kind in session.output_types.values()):
+        raise UnsupportedError(f"{node.type} {node.label!r}: its output is not a dense tensor")
+    feeds = {value.name: array for value, array in data.items()}
+    results = session.run(feeds, _MAX_SECONDS if node.blocks else None)
+    if not all(isinstance(result, np.ndarray) for result in results.values()):
+        raise UnsupportedError(f"{node.type} {node.label!r}: its output is not a dense tensor")
+    return [results[value.name] for value in outputs]
+
+
+def _reshape(node: Node, out: Any, x: Array, *_: Array) -> Array | None:
+    return x.reshape(out.shape) if x.size == out.size else None
+
+
+def _cast(node: Node, out: Any, x: Array) -> Array | None:
+    if x.dtype == out.dtype:
+        return x
+    # What a float becomes as an integer depends on the machine when it is out of range.
+    safe = x.dtype.kind != "f" or out.dtype.kind != "i" or bool((np.abs(x) < 2**31).all())
+    return x.astype(out.dtype) if safe and {x.dtype, out.dtype} <= _EXACT else None
+
+
+def _gather(node: Node, out: Any, x: Array, indices: Array) -> Array | None:
+    axis = node.attrs.get("axis", 0)
+    inside = x.size and ((indices >= -x.shape[axis]) & (indices < x.shape[axis])).all()
+    return np.asarray(x.take(indices, axis), x.dtype) if inside else None
+
+
+def _slice(node: Node, out: Any, x: Array, *bounds: Array) -> Array | None:
+    given = node.attrs | {
+        slot: bound.tolist() for slot, bound in zip(list(node.inputs)[1:], bounds, strict=True)
+    }
+    if any(bound.ndim != 1 for bound in bounds) or next(iter(node.inputs)) != "data":
+        return None
+    count = len(given["starts"])
+    axes, steps = given.get("axes", range(count)), given.get("steps", [1] * count)
+    if min(steps, default=0) < 1:
+        return None
+    index = [slice(None)] * x.ndim
+    for axis, *span in zip(axes, given["starts"], given["ends"], steps, strict=True):
+        index[axis] = slice(*span)
+    return x[tuple(index)].copy()
+
+
+def _constant_of_shape(node: Node, out: Any, shape: Array) -> Array | None:
+    value = node.attrs.get("value", np.zeros(1, np.float32))
+    return np.full(out.shape, value.ravel()[0], out.dtype) if value.size == 1 and shape.ndim == 1 else None
+
+
+def _divide(node: Node, out: Any, a: Array, b: Array) -> Any:
+    if a.dtype not in _EXACT:
+        return None
+    if a.dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b)) // b if (b > 0).all() else None
+
+
+def _exact(function: Callable[..., Any]) -> Shortcut:
+    return lambda node, out, *arrays: function(*arrays) if arrays[0].dtype in _EXACT else None
+
+
+_SHORTCUTS: dict[str, Shortcut] = {
+    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    "Add": _exact(np.add),
+    "Cast": _cast,
+    "Concat": lambda node, out, *parts: np.concatenate(parts, node.attrs["axis"]),
+    "ConstantOfShape": _constant_of_shape,
+    "Div": _divide,
+    "Equal": _exact(np.equal),
+    "Expand": lambda node, out, x, shape: np.broadcast_to(x, out.shape).copy(),
+    "Gather": _gather,
+    "Mul": _exact(np.multiply),
+    "Not": _exact(np.logical_not),
+    "Shape": lambda node, out, x: np.array(
+        x.shape[node.attrs.get("start") : node.attrs.get("end")], np.int64
+    ),
+    "Size": lambda node, out, x: np.array(x.size, np.int64),
+    "Slice": _slice,
+    "Sub": _exact(np.subtract),
+    "Transpose": lambda node, out, x: x.transpose(node.attrs.get("perm")).copy(),
+    "Where": lambda node, out, *arrays: np.where(*arrays) if out.dtype.kind == "i" else None,
+}
