@@ -6,8 +6,8 @@ The pixel at row i, column j of a block in channel c goes to channel (c * r + i)
 
 import math
 
-from opdef.kernels import reference
-from opdef.kernels.arrays import Array
+from opdef.kernels.arrays import Array, contiguous, on_input_device
+from opdef.kernels.dispatch import backend
 
 __all__ = ["shuffle", "unshuffle"]
 
@@ -36,9 +36,15 @@ def _layouts(channels_last: bool, order: str) -> tuple[list[str], list[str]]:
     return ["n", "c", "hi", "wj"], ["n", depth, "h", "w"]
 
 
+@on_input_device
 def _rearrange(x: Array, source: list[str], target: list[str], sizes: dict[str, int]) -> Array:
     before, after = "".join(source), "".join(target)
-    moved = reference.transpose(
-        x.reshape([sizes[part] for part in before]), [before.index(part) for part in after]
-    )
-    return moved.reshape([math.prod(sizes[part] for part in axis) for axis in target])
+    shape = [math.prod(sizes[part] for part in axis) for axis in target]
+    if not x.size:
+        return x.copy().reshape(shape)
+    split, axes = [sizes[part] for part in before], [before.index(part) for part in after]
+    if x.dtype.hasobject or x.itemsize not in (1, 2, 4, 8):
+        return x.reshape(split).transpose(axes).copy().reshape(shape)
+    # Only the width of an element matters, so one compiled kernel serves several dtypes.
+    bits = contiguous(x, x.dtype).view(f"u{x.itemsize}").reshape(split)
+    return backend(x, "transpose").transpose(bits, axes).view(x.dtype).reshape(shape)

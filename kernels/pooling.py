@@ -1,7 +1,7 @@
 """Max and average pooling over explicit windows, along any number of axes.
 
 `x` is (N, C, *sizes), or (N, *sizes, C) with `channels_last`, and `windows` has an entry for each size.
-A back end sees both as (planes, *sizes, lanes), and never sees an empty array or an empty window.
+A back end sees both as (planes, *sizes, lanes). The arguments are trusted: InferMeta has checked them.
 """
 
 import functools
@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opdef.errors import InputError
-from opdef.kernels import reference
-from opdef.kernels.arrays import Array, namespace
+from opdef.kernels.arrays import Array, contiguous, namespace, on_input_device
+from opdef.kernels.dispatch import backend
 from opdef.kernels.windows import Windows
 
-__all__ = ["avg_pool", "max_pool", "max_pool_grad", "max_pool_with_mask"]
+__all__ = ["avg_pool", "avg_pool_grad", "max_pool", "max_pool_grad", "max_pool_with_mask"]
 
 
 def max_pool(x: Array, windows: Sequence[Windows], *, channels_last: bool = False) -> Array:
@@ -37,47 +36,114 @@ def max_pool_with_mask(
     return out, mask
 
 
+@on_input_device
 def max_pool_grad(
     shape: Sequence[int], mask: Array, out_grad: Array, *, channels_last: bool = False
 ) -> Array:
-    """The gradient of an input of `shape`: each of `out_grad` is added at its mask position."""
+    """The gradient of an input of `shape`. Every position in `mask` must lie inside the plane."""
+    if not out_grad.size:
+        return _zeros(out_grad, shape)
     planes, *sizes, lanes = _stacked(shape, channels_last)
-    x_grad = reference.max_pool_grad(
-        mask.reshape(planes, -1, lanes), out_grad.reshape(planes, -1, lanes), math.prod(sizes)
-    )
-    if x_grad is None:
-        raise InputError("mask is out of range")
-    return x_grad.reshape(shape)
+    positions = contiguous(mask, np.int32 if mask.dtype == np.int32 else np.int64).reshape(planes, -1, lanes)
+    values = contiguous(out_grad, _working_dtype(out_grad.dtype)).reshape(positions.shape)
+    x_grad = backend(values, "grad").scatter(positions, values, math.prod(sizes))
+    return x_grad.astype(out_grad.dtype, copy=False).reshape(shape)
 
 
+@on_input_device
 def avg_pool(
     x: Array, windows: Sequence[Windows], *, channels_last: bool = False, count_padding: bool = False
 ) -> Array:
     """The mean of each window. With `count_padding`, the padding that it covers counts as zeros."""
-    xp, shape = namespace(x), _pooled_shape(x.shape, windows, channels_last)
+    shape = _pooled_shape(x.shape, windows, channels_last)
     if not x.size or not math.prod(shape):
-        return xp.zeros(shape, x.dtype)  # type: ignore[no-any-return]
-    wide = x.astype(np.result_type(x.dtype, np.float32), copy=False).reshape(_stacked(x.shape, channels_last))
-    total = reference.sum_pool(wide, [_filled(along) for along in windows])
+        return _zeros(x, shape)
+    kernels = backend(x, "sum")
+    total = contiguous(x, np.result_type(x.dtype, np.float32)).reshape(_stacked(x.shape, channels_last))
+    for axis, along in enumerate(windows, start=1):
+        total = _unfold(kernels.sum_windows(_fold(total, axis), _filled(along)), total.shape, axis)
     _overwrite_empty(total, windows, 0)
-    counts = [w.padded if count_padding and w.padded is not None else w.lengths for w in windows]
     with np.errstate(invalid="ignore"):
-        total /= functools.reduce(np.multiply.outer, counts)[..., None].astype(total.dtype)
+        total /= _divisors(total, windows, count_padding)
     return total.astype(x.dtype, copy=False).reshape(shape)
 
 
+@on_input_device
+def avg_pool_grad(
+    shape: Sequence[int],
+    windows: Sequence[Windows],
+    out_grad: Array,
+    *,
+    channels_last: bool = False,
+    count_padding: bool = False,
+) -> Array:
+    """The gradient of an input of `shape`: each of `out_grad` is shared equally by its window."""
+    if not out_grad.size or not math.prod(shape):
+        return _zeros(out_grad, shape)
+    kernels, sizes = backend(out_grad, "sum"), _stacked(shape, channels_last)
+    shares = contiguous(out_grad, np.result_type(out_grad.dtype, np.float32))
+    shares = shares.reshape(_stacked(out_grad.shape, channels_last))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = shares / _divisors(shares, windows, count_padding)
+    _overwrite_empty(shares, windows, 0)
+    for axis, along in reversed(list(enumerate(windows, start=1))):
+        spread = kernels.spread_windows(_fold(shares, axis), _filled(along), sizes[axis])
+        shares = _unfold(spread, shares.shape, axis)
+    return shares.astype(out_grad.dtype, copy=False).reshape(shape)
+
+
+@on_input_device
 def _max_pool(
     x: Array, windows: Sequence[Windows], channels_last: bool, mask_dtype: np.dtype[Any] | None
 ) -> tuple[Array, Array | None]:
     xp, shape = namespace(x), _pooled_shape(x.shape, windows, channels_last)
-    if not x.size or not math.prod(shape):
-        return xp.zeros(shape, x.dtype), None if mask_dtype is None else xp.full(shape, -1, mask_dtype)
-    stacked = xp.ascontiguousarray(x).reshape(_stacked(x.shape, channels_last))
-    out, mask = reference.max_pool(stacked, [_filled(along) for along in windows], mask_dtype)
-    _overwrite_empty(out, windows, (np.iinfo if x.dtype.kind in "iu" else np.finfo)(x.dtype).min)
-    if mask is not None:
-        _overwrite_empty(mask, windows, -1)
+    if not math.prod(shape):
+        return _zeros(x, shape), None if mask_dtype is None else xp.zeros(shape, mask_dtype)
+    if not x.size:
+        return xp.full(shape, _lowest(x.dtype), x.dtype), None if mask_dtype is None else xp.full(
+            shape, -1, mask_dtype
+        )
+    stacked = contiguous(x, _working_dtype(x.dtype)).reshape(_stacked(x.shape, channels_last))
+    filled = [_filled(along) for along in windows]
+    out, mask = _max_along_any_axes(stacked, filled, mask_dtype)
+    out = out.astype(x.dtype, copy=False)
+    if filled != list(windows):
+        _overwrite_empty(out, windows, _lowest(x.dtype))
+        if mask is not None:
+            _overwrite_empty(mask, windows, -1)
     return out.reshape(shape), None if mask is None else mask.reshape(shape)
+
+
+def _max_along_any_axes(
+    x: Array, windows: Sequence[Windows], mask_dtype: np.dtype[Any] | None
+) -> tuple[Array, Array | None]:
+    """Back ends take three axes. With more, each slice along the first is pooled, and then that axis."""
+    kernels = backend(x, "max" if mask_dtype is None else "mask")
+    if len(windows) <= 3:
+        return kernels.max_pool(x, windows, mask_dtype)
+    slices, within = _max_along_any_axes(x.reshape(-1, *x.shape[2:]), windows[1:], mask_dtype)
+    out, which = kernels.max_pool(slices.reshape(*x.shape[:2], -1), windows[:1], mask_dtype)
+    shape = (len(x), len(windows[0]), *slices.shape[1:])
+    if within is None or which is None:
+        return out.reshape(shape), None
+    within = namespace(x).take_along_axis(within.reshape(*x.shape[:2], -1), which, 1)
+    return out.reshape(shape), (which * math.prod(x.shape[2:-1]) + within).reshape(shape)
+
+
+def _zeros(like: Array, shape: Sequence[int]) -> Array:
+    zeros: Array = namespace(like).zeros(shape, like.dtype)
+    return zeros
+
+
+def _working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Floats narrower than float32 are widened, which is exact."""
+    return dtype.newbyteorder("=") if dtype.kind in "iu" else np.result_type(dtype, np.float32)
+
+
+def _lowest(dtype: np.dtype[Any]) -> Any:
+    import ml_dtypes
+
+    return (ml_dtypes.iinfo if dtype.kind in "iu" else ml_dtypes.finfo)(dtype).min
 
 
 def _stacked(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
@@ -85,8 +151,25 @@ def _stacked(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
 
 
 def _pooled_shape(shape: Sequence[int], windows: Sequence[Windows], channels_last: bool) -> tuple[int, ...]:
+    # The compiled loops do not check their reads, so windows made for another size must stop here.
+    for size, along in zip(_stacked(shape, channels_last)[1:-1], windows, strict=True):
+        if along.size != size:
+            raise ValueError(f"windows for an axis of {along.size} cannot pool one of {size}")
     outputs = map(len, windows)
     return (shape[0], *outputs, shape[-1]) if channels_last else (*shape[:2], *outputs)
+
+
+def _fold(x: Array, axis: int) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+
+
+def _unfold(x: Array, shape: Sequence[int], axis: int) -> Array:
+    return x.reshape(*shape[:axis], -1, *shape[axis + 1 :])
+
+
+def _divisors(pooled: Array, windows: Sequence[Windows], count_padding: bool) -> Any:
+    counts = [w.padded if count_padding and w.padded is not None else w.lengths for w in windows]
+    return namespace(pooled).asarray(functools.reduce(np.multiply.outer, counts)[..., None], pooled.dtype)
 
 
 def _filled(windows: Windows) -> Windows:
@@ -94,7 +177,9 @@ def _filled(windows: Windows) -> Windows:
     if windows.padded is None or windows.lengths.all():
         return windows
     empty = windows.lengths == 0
-    return Windows(np.where(empty, 0, windows.start), np.where(empty, 1, windows.stop), windows.step)
+    return Windows(
+        windows.size, np.where(empty, 0, windows.start), np.where(empty, 1, windows.stop), windows.step
+    )
 
 
 def _overwrite_empty(out: Array, windows: Sequence[Windows], value: Any) -> None:

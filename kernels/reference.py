@@ -29,38 +29,31 @@ def max_pool(
     return x, None
 
 
-def max_pool_grad(mask: Array, out_grad: Array, plane: int) -> Array | None:
-    if mask.min() < 0 or mask.max() >= plane:
-        return None
+def scatter(mask: Array, values: Array, size: int) -> Array:
     planes, _, lanes = mask.shape
-    x_grad = np.zeros((planes, plane, lanes), out_grad.dtype)
-    flat = (mask + np.arange(planes).reshape(-1, 1, 1) * plane) * lanes + np.arange(lanes)
-    np.add.at(x_grad.reshape(-1), flat.reshape(-1), out_grad.reshape(-1))
-    return x_grad
+    out = np.zeros((planes, size, lanes), values.dtype)
+    flat = (mask + np.arange(planes).reshape(-1, 1, 1) * size) * lanes + np.arange(lanes)
+    np.add.at(out.reshape(-1), flat.reshape(-1), values.reshape(-1))
+    return out
 
 
-def sum_pool(x: Array, windows: Sequence[Windows]) -> Array:
-    for axis, along in enumerate(windows, start=1):
-        if _few_and_long(along):
-            x = np.stack([part.sum(axis) for part in _parts(x, along, axis)], axis)
-            continue
-        first, *others = _taps(along)
-        total = _take(x, first, axis)
-        for number, tap in enumerate(others, start=1):
-            term = _take(x, tap, axis)
-            np.moveaxis(term, axis, 0)[along.lengths <= number] = 0
-            total += term
-        x = total
-    return x
+def sum_windows(x: Array, windows: Windows) -> Array:
+    if _few_and_long(windows):
+        return np.stack([part.sum(1) for part in _parts(x, windows, 1)], 1)
+    first, *others = _taps(windows)
+    total = x.take(first, 1)
+    for number, tap in enumerate(others, start=1):
+        term = x.take(tap, 1)
+        term[:, windows.lengths <= number] = 0
+        total += term
+    return total
 
 
-def sum_pool_grad(out_grad: Array, windows: Sequence[Windows], sizes: Sequence[int]) -> Array:
-    for axis, (along, size) in enumerate(zip(windows, sizes, strict=True), start=1):
-        spread = np.zeros((*out_grad.shape[:axis], size, *out_grad.shape[axis + 1 :]), out_grad.dtype)
-        for part, share in zip(_parts(spread, along, axis), np.moveaxis(out_grad, axis, 0), strict=True):
-            part += np.expand_dims(share, axis)
-        out_grad = spread
-    return out_grad
+def spread_windows(values: Array, windows: Windows, size: int) -> Array:
+    out = np.zeros((len(values), size, values.shape[2]), values.dtype)
+    for index, part in enumerate(_parts(out, windows, 1)):
+        part += values[:, index, None]
+    return out
 
 
 def transpose(x: Array, axes: Sequence[int]) -> Array:

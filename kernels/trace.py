@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from opdef.kernels.arrays import Array, namespace
+from opdef.kernels.arrays import Array, namespace, on_input_device
 
 __all__ = ["trace", "trace_grad"]
 
 
+@on_input_device
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The two axes go, and the dtype stays. A 2-D input gives the shape (1,)."""
     offset = max(-x.shape[axis1], min(offset, x.shape[axis2]))
@@ -14,6 +15,7 @@ def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return total
 
 
+@on_input_device
 def trace_grad(
     shape: Sequence[int], out_grad: Array, offset: int = 0, axis1: int = 0, axis2: int = 1
 ) -> Array:

@@ -24,12 +24,13 @@ __all__ = [
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Windows:
-    """Along one axis, output i reads `range(start[i], stop[i], step)`, which lies inside the input.
+    """Along an axis of `size`, output i reads `range(start[i], stop[i], step)`, which lies inside the input.
 
     The bounds are int64 and of shape (outputs,), or (N * C, outputs) where each plane has its own.
     `padded` is each window's length with the padding that it covers, if there is any padding.
     """
 
+    size: int
     start: Array
     stop: Array
     step: int = 1
@@ -68,13 +69,13 @@ def sliding(
     end = first + (kernel - 1) * dilation + 1
     padded = np.maximum(-((first - np.minimum(end, size + pads[1])) // dilation), 0)
     start = np.minimum(np.where(first < 0, first % dilation, first), size)
-    return Windows(start, np.clip(end, start, size), dilation, padded)
+    return Windows(size, start, np.clip(end, start, size), dilation, padded)
 
 
 def adaptive(size: int, outputs: int) -> Windows:
     """The smallest windows that cover equal shares of the input."""
     shares = np.arange(outputs + 1, dtype=np.int64) * size
-    return Windows(shares[:-1] // max(outputs, 1), -(-shares[1:] // max(outputs, 1)))
+    return Windows(size, shares[:-1] // max(outputs, 1), -(-shares[1:] // max(outputs, 1)))
 
 
 def paddle_fractional(size: int, outputs: int, kernel: int, u: float) -> Windows:
@@ -111,7 +112,7 @@ def torch_fractional(size: int, outputs: int, kernel: int, u: Array, dtype: DTyp
     steps = rounded[:, 1:] - rounded[:, :-1]
     sound = (steps >= 1) & (steps <= (kernel if room <= kernel * gaps else room))
     start = xp.where(sound.all(axis=1, keepdims=True), rounded, exact)
-    return Windows(start, start + kernel)
+    return Windows(size, start, start + kernel)
 
 
 def random_sequence(size: int, outputs: int, generator: np.random.Generator) -> Array:
@@ -126,9 +127,9 @@ def pseudo_random_sequence(size: int, outputs: int, u: float) -> Array:
     return np.concatenate([[0], inner, [size]], dtype=np.int64)
 
 
-def from_sequence(edges: Array, overlapping: bool) -> Windows:
+def from_sequence(size: int, edges: Array, overlapping: bool) -> Windows:
     """The windows between `edges`. Overlapping ones also read the first element of the next."""
-    return Windows(edges[:-1], namespace(edges).minimum(edges[1:] + int(overlapping), edges[-1]))
+    return Windows(size, edges[:-1], namespace(edges).minimum(edges[1:] + int(overlapping), size))
 
 
 def _edges(index: Array, shift: Any, alpha: Any) -> Any:
@@ -144,4 +145,4 @@ def _largest_shift(size: int, outputs: int, alpha: Any) -> Any:
 
 def _never_empty(start: Array, stop: Array, size: int) -> Windows:
     start = np.minimum(np.maximum(start, 0), size - 1).astype(np.int64)
-    return Windows(start, np.minimum(np.maximum(stop, start + 1), size).astype(np.int64))
+    return Windows(size, start, np.minimum(np.maximum(stop, start + 1), size).astype(np.int64))

@@ -14,6 +14,7 @@ from opdef.infermeta.enforce import (
     enforce_eq,
     enforce_ge,
     enforce_int,
+    enforce_one_of,
 )
 
 Sizes = int | Sequence[int | None] | None
@@ -64,15 +65,17 @@ def fractional_max_pool(
 
 
 def fractional_max_pool_by_ratio(x: MetaTensor, pooling_ratio: Ratios) -> MetaTensor:
-    """The output of TensorFlow's form: NHWC, with each size divided by its ratio."""
+    """The output of TensorFlow's form: NHWC, with each size divided by its ratio, or unknown without one."""
     enforce_eq(x.rank, 4, f"x must be 4-D, but got the {x.rank}-D {x}")
+    n, height, width, c = x.shape or (None,) * 4
+    if pooling_ratio is None:
+        return MetaTensor((n, None, None, c), x.dtype)
     ratios = [_real("pooling_ratio", ratio) for ratio in _listed(pooling_ratio)]
     if len(ratios) == 4:
         kept = ratios[0] == ratios[3] == 1
         enforce(kept, f"pooling_ratio must be 1 for the batch and the channels, but got {pooling_ratio}")
         ratios = ratios[1:3]
     enforce(len(ratios) in (1, 2), f"pooling_ratio must have 1, 2 or 4 entries, but got {pooling_ratio}")
-    n, height, width, c = x.shape or (None,) * 4
     outputs: list[Dim] = []
     for size, ratio in (height, ratios[0]), (width, ratios[-1]):
         enforce(ratio >= 1, f"pooling_ratio must be at least 1, but got {pooling_ratio}")
@@ -82,6 +85,38 @@ def fractional_max_pool_by_ratio(x: MetaTensor, pooling_ratio: Ratios) -> MetaTe
             min(int(np.float32(size) / np.float32(ratio)), size) if isinstance(size, int) else None
         )
     return MetaTensor((n, *outputs, c), x.dtype)
+
+
+def fractional_max_pool_grad(x: MetaTensor, mask: MetaTensor, out_grad: MetaTensor, axes: int) -> MetaTensor:
+    """The gradient is like `x`, which may lack its batch axis, as it may under PyTorch's rule."""
+    enforce(x.rank in (None, axes + 1, axes + 2), f"x must be {axes + 2}-D, but got the {x.rank}-D {x}")
+    if x.shape is not None and mask.shape is not None:
+        cause = f"mask must have the shape of a pooled x, but got {mask.shape} for x of shape {x.shape}"
+        enforce_eq(mask.rank, x.rank, cause)
+        for axis, (size, pooled) in enumerate(zip(x.shape, mask.shape, strict=True)):
+            (enforce_eq if axis < len(x.shape) - axes else enforce_ge)(size, pooled, cause)
+    enforce(
+        not MetaTensor(mask.shape).conflicts(MetaTensor(out_grad.shape)),
+        f"mask and out_grad must have the same shape, but got {mask.shape} and {out_grad.shape}",
+    )
+    return x
+
+
+def window_rule(rule: str, axes: int, kernel_size: Sizes, random_u: float | None, has_samples: bool) -> str:
+    """The rule that the arguments select, if they suit it."""
+    enforce_one_of("rule", rule, ("paddle", "ceil", "torch"))
+    if has_samples:
+        enforce(rule != "ceil", "random_samples selects PyTorch's rule, but got rule='ceil'")
+        enforce(
+            random_u is None, f"random_samples takes the place of random_u, but got random_u={random_u} too"
+        )
+        rule = "torch"
+    kernels = kernel_sizes(kernel_size, axes)
+    if rule == "torch":
+        enforce(all(kernels), f"PyTorch's rule needs a kernel_size of at least 1, but got {kernel_size}")
+    if rule == "ceil":
+        enforce(not any(kernels), f"rule='ceil' has only disjoint windows, but got kernel_size={kernel_size}")
+    return rule
 
 
 def kernel_sizes(kernel_size: Sizes, axes: int) -> list[int]:

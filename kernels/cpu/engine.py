@@ -1,0 +1,84 @@
+"""Compiling loops with Numba, and sharing their work among threads.
+
+The loops release the GIL and run on a pool of our own. Numba's `parallel=True` would end the process on use
+after a fork (OpenMP) or from two threads at once (its work queue).
+"""
+
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from opdef.kernels.dispatch import thread_limit
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Waking a thread takes as long as reading about this many elements.
+ELEMENTS_PER_THREAD = 2**18
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, and keep the result on disk if Numba finds a folder that it may write to."""
+    try:
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+    except RuntimeError:
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+
+
+def inlined(function: F) -> F:
+    """A part of a kernel. It belongs in that kernel's file, since the cache watches no other."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", **options))
+
+
+def share(loop: Callable[..., None], tasks: int, elements: int, *arguments: Any) -> None:
+    """Call `loop(first, last, *arguments)` on ranges that together make up `range(tasks)`."""
+    threads = max(min(thread_limit.get() or _default_threads(), tasks, elements // ELEMENTS_PER_THREAD), 1)
+    own, *others = itertools.pairwise(tasks * part // threads for part in range(threads + 1))
+    pending = []
+    for first, last in others:
+        try:
+            pending.append(_pool.submit(loop, first, last, *arguments))
+        except RuntimeError:
+            # The pool takes no work once the main thread has ended.
+            return _finish(pending, loop, [own, (first, tasks)], arguments)
+    return _finish(pending, loop, [own], arguments)
+
+
+def _finish(
+    pending: list[Any], loop: Callable[..., None], ranges: list[tuple[int, int]], arguments: Any
+) -> None:
+    for first, last in ranges:
+        loop(first, last, *arguments)
+    for future in pending:
+        future.result()
+
+
+def _default_threads() -> int:
+    wanted = os.environ.get("NUMBA_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    return int(wanted) if wanted.isdecimal() else int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
+
+
+def _after_fork() -> None:
+    global _pool
+    _pool = _new_pool()
+    global_compiler_lock.release()
+
+
+def _new_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="opdef")
+
+
+_pool = _new_pool()
+
+if hasattr(os, "register_at_fork"):
+    # A child inherits no thread, so none may be in the middle of compiling.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=_after_fork,
+    )

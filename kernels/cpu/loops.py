@@ -1,0 +1,74 @@
+"""The loops that add and move elements. Each does the planes or blocks from `first` to `last`.
+
+An index is cast to unsigned, since Numba's test for a negative one stops a loop from being vectorised.
+"""
+
+from numpy import uintp as at
+
+from opdef.kernels.arrays import Array
+from opdef.kernels.cpu.engine import kernel
+
+
+@kernel
+def scatter(first: int, last: int, mask: Array, values: Array, out: Array) -> None:
+    _, count, lanes = mask.shape
+    for plane in range(first, last):
+        # Clearing a plane just before it is used leaves it in the cache.
+        target, positions, terms = out[plane].reshape(-1), mask[plane].reshape(-1), values[plane].reshape(-1)
+        target[:] = 0
+        if lanes == 1:
+            for i in range(count):
+                target[at(positions[i])] += terms[i]
+        else:
+            for i in range(0, count * lanes, lanes):
+                for lane in range(lanes):
+                    target[at(positions[at(i + lane)] * lanes + lane)] += terms[at(i + lane)]
+
+
+@kernel
+def sum_windows(first: int, last: int, x: Array, out: Array, start: Array, stop: Array, step: int) -> None:
+    _, count, lanes = out.shape
+    for plane in range(first, last):
+        for i in range(count):
+            position, end = start[i], stop[i]
+            if lanes == 1:
+                total = 0.0
+                while position < end:
+                    total += x[at(plane), at(position), 0]
+                    position += step
+                out[at(plane), i, 0] = total
+                continue
+            for lane in range(lanes):
+                out[at(plane), i, lane] = x[at(plane), at(position), lane]
+            while (position := position + step) < end:
+                for lane in range(lanes):
+                    out[at(plane), i, lane] += x[at(plane), at(position), lane]
+
+
+@kernel
+def spread_windows(
+    first: int, last: int, values: Array, out: Array, start: Array, stop: Array, step: int
+) -> None:
+    _, count, lanes = values.shape
+    for plane in range(first, last):
+        out[plane].reshape(-1)[:] = 0
+        for i in range(count):
+            position, end = start[i], stop[i]
+            while position < end:
+                if lanes == 1:
+                    out[at(plane), at(position), 0] += values[at(plane), i, 0]
+                else:
+                    for lane in range(lanes):
+                        out[at(plane), at(position), lane] += values[at(plane), i, lane]
+                position += step
+
+
+@kernel
+def gather_blocks(
+    first: int, last: int, x: Array, out: Array, sources: Array, targets: Array, offsets: Array
+) -> None:
+    """Fill each block of the output from the same pattern of `offsets`, at another place in `x`."""
+    for block in range(first, last):
+        source, target = sources[block], targets[block]
+        for i in range(len(offsets)):
+            out[at(target + i)] = x[at(source + offsets[i])]

@@ -1,0 +1,16 @@
+"""Operators to call directly on NumPy or CuPy arrays, as functions and as layers."""
+
+from opdef.kernels.dispatch import use_backend
+from opdef.kernels.randomness import seed
+from opdef.nn import functional
+from opdef.nn.layers import FractionalMaxPool2D, FractionalMaxPool3D, PixelShuffle, PixelUnshuffle
+
+__all__ = [
+    "FractionalMaxPool2D",
+    "FractionalMaxPool3D",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "functional",
+    "seed",
+    "use_backend",
+]
