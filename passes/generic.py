@@ -1,4 +1,4 @@
-"""Passes that fit every op of both dialects: dead code, constant folding, and things computed or stored twice."""
+"""Passes that fit every op: dead code, constant folding, and things computed or stored twice."""
 
 import hashlib
 from collections.abc import Hashable
@@ -91,12 +91,7 @@ def _has_twin_weights(m: Match) -> bool:
     if any(value.pinned for value in m.root.node.output_values):  # it may update a weight in place
         return False
     for value in m.root.node.input_values:
-        if (
-            value not in m.memo
-            and not value.pinned
-            and (data := value.const) is not None
-            and not data.dtype.hasobject
-        ):
+        if value not in m.memo and (data := value.const) is not None and not data.dtype.hasobject:
             m.memo[value] = _first_like(value, data, m.memo)
         if (first := m.memo.get(value, value)) is not value and first.is_const:
             twins[value] = first

@@ -6,6 +6,7 @@ An origin is shared between copies and never changed.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,6 +52,7 @@ class Value:
         # A graph input whose weight is only a default.
         self.overridable = False
         # The file keeps it in a variable that is written more than once, so it needs a node of its own.
+        # A pinned weight is state that changes from run to run.
         self.pinned = False
         self.producer: Node | None = None
         # An ordered set. It includes nodes of nested graphs, and the `Graph.result` of graphs that return it.
@@ -58,12 +60,12 @@ class Value:
 
     @property
     def is_const(self) -> bool:
-        return self.weight is not None and not self.overridable
+        return self.weight is not None and not self.overridable and not self.pinned
 
     @property
     def const(self) -> Array | None:
         """The read-only data, if no run can change it."""
-        return None if self.weight is None or self.overridable else self.weight.array
+        return None if self.weight is None or self.overridable or self.pinned else self.weight.array
 
     @property
     def is_output(self) -> bool:
@@ -274,8 +276,12 @@ class Model:
         """Parameters that the graph declares but no weights file supplied."""
         return [value for value in self.graph.weights if value.weight is None]
 
+    def op_counts(self) -> Counter[str]:
+        """How many nodes there are of each op type, those of nested graphs included."""
+        return Counter(node.type for node in self.graph.walk())
+
     def copy(self) -> Model:
         return replace(self, graph=self.graph.copy(), output_names=list(self.output_names))
 
     def __repr__(self) -> str:
-        return f"<Model {self.format}, {sum(1 for _ in self.graph.walk())} nodes>"
+        return f"<Model {self.format}, {self.op_counts().total()} nodes>"

@@ -6,9 +6,8 @@ from opdef.graph import Node
 from opdef.graph.conformance import violations
 from opdef.registry import Op
 from opdef.rewrite.constraints import show
-from opdef.rewrite.value_constraints import equal, plain
+from opdef.rewrite.value_constraints import equal
 from opdef.rewrite.verdict import Reason
-from opdef.rewrite.view import NodeView, resolve_operand
 
 
 def objections(node: Node, op: Op) -> Iterator[Reason]:
@@ -21,25 +20,11 @@ def objections(node: Node, op: Op) -> Iterator[Reason]:
         if not equal(node.attrs[name], op.inert[name]):
             yield Reason.at(node, show(op.inert[name]), name, show(node.attrs[name]))
     for violation in violations(node):
-        if violation.rule == "unknown-attribute" and violation.item in node.attrs:
+        if violation.rule == "unknown-attribute" and violation.item and violation.item in node.attrs:
             value = show(node.attrs[violation.item])
             yield Reason.at(node, "only attributes that the registry lists", violation.item, value)
         else:
-            yield Reason.at(node, violation.message, violation.item)
-
-
-def is_random(node: Node) -> bool:
-    """Whether two runs on the same inputs may differ. Nested graphs are not looked into."""
-    op = node.op
-    if op is None or not op.random:
-        return False
-    view = NodeView(node, op)
-    for name, steady in op.random_unless.items():
-        if item := resolve_operand(op, node.version, name, "attrs"):
-            actual = view.actual(item)
-            if actual is None or equal(plain(actual), steady):
-                return False
-    return True
+            yield Reason.at(node, violation.message, violation.item or "")
 
 
 def is_pure(node: Node) -> bool:

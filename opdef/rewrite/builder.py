@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from opdef.errors import InputError, UnsupportedError
+from opdef.errors import OpdefError
 from opdef.graph import MetaTensor, Node, Value, Weight
 from opdef.graph.ir import Slots
 from opdef.graph.meta import Array
@@ -109,7 +109,7 @@ class Builder:
 
         try:
             arrays = evaluate(view.node, self._model)
-        except (UnsupportedError, InputError, ValueError) as error:
+        except OpdefError as error:
             raise Refuse(f"it cannot be run: {error}") from None
         pairs = zip(view.node.output_values, arrays, strict=True)
         return {value: array for value, array in pairs if value.users and array is not None}

@@ -109,7 +109,7 @@ class AnyOf(_Group):
 
 @dataclass(frozen=True)
 class Trigger(Constraint):
-    """Part of what the pattern is, such as the 1 of `x * 1`: a node that fails it is no match, not a refusal."""
+    """Part of the pattern, such as the 1 of `x * 1`: a node that fails it is no match, not a refusal."""
 
     inner: Constraint
 

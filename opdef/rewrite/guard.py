@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdef.graph import Graph, MetaTensor, Node, Value, Weight, node_from_proto
+from opdef.graph.conformance import is_random
 from opdef.graph.meta import Array
 from opdef.registry import KINDS, ONNX, Item, Key, Kind, Op, Registry, current_registry
-from opdef.rewrite.admission import is_pure, is_random, objections
+from opdef.rewrite.admission import is_pure, objections
 from opdef.rewrite.constraints import ANY, KEPT, Bindings, Constraint, Context, show
 from opdef.rewrite.errors import GuardError
 from opdef.rewrite.verdict import Reason, Verdict

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opdef.errors import OpdefError
-from opdef.graph import Graph, Model, Node
+from opdef.graph import Graph, MetaTensor, Model, Node
 from opdef.infermeta import infer_model, infer_node
+from opdef.infermeta.support import sizes_are_hints
 from opdef.rewrite.errors import PassError, Refuse
 from opdef.rewrite.matcher import Match, objection
 from opdef.rewrite.rule import Pass, Rule
@@ -75,8 +76,15 @@ def apply_passes(
     model = model.copy()
     if not rules:
         return Outcome(model, [], [])
+    # Some files declare an input size that callers need not keep to, so no guard may rely on it.
+    declared = {value: value.meta for value in model.graph.inputs if sizes_are_hints(value)}
+    for value, meta in declared.items():
+        value.meta = MetaTensor(meta.shape and (None,) * len(meta.shape), meta.dtype)
     infer_model(model)
-    return _Manager(model, rules, limit, progress).run()
+    outcome = _Manager(model, rules, limit, progress).run()
+    for value, meta in declared.items():
+        value.meta = meta
+    return outcome
 
 
 class _Manager:
@@ -92,7 +100,7 @@ class _Manager:
         self.rules = rules
         self.limit = limit
         self.progress = progress
-        self.node_count = sum(1 for _ in model.graph.walk())
+        self.node_count = model.op_counts().total()
         self.visits = 0
         self.by_type: dict[str, list[tuple[str, Rule]]] = {}
 

@@ -36,7 +36,7 @@ class Change(NamedTuple):
 
 
 def attempt(rule: Rule, match: Match, scope: Scope) -> Change | None:
-    """Run the rule's body and commit its result. Raises Refuse, with the graph as it was, if that is unsafe."""
+    """Run the rule and commit its result. Raises Refuse, with the graph as it was, if that is unsafe."""
     root = match.root.node
     new = Builder(scope, root)
     try:
