@@ -1,0 +1,191 @@
+"""Comparing two models on one set of inputs, and telling a fault from rounding or a reused name."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdef.errors import OpdefError
+from opdef.graph import Model, Value
+from opdef.validator.compare import Difference, compare, scale
+from opdef.validator.pairing import pair
+from opdef.validator.runner import Runner, jittered, with_jittered_weights
+
+# Of a step op's elements, the share that rounding may flip.
+MAX_FLIPS = 0.01
+# A tensor may differ by this many times what rounding alone moves it in the first model...
+NOISE_FACTOR = 8
+# ...but past this share of its scale, agreeing would mean nothing.
+MAX_NOISE = 0.05
+
+
+class Site(NamedTuple):
+    """A place where the two models are compared."""
+
+    name: str  # in the first model's results
+    partner: str  # in the second's
+    op: str
+    is_output: bool
+
+
+class Trial(NamedTuple):
+    differences: dict[Site, Difference]  # in running order
+    unsure: set[Site]  # out of tolerance, but rounding alone moves them as far
+
+
+class Comparison:
+    """`same_names` promises that a name means one tensor in both models, as after opdef's rewriter."""
+
+    def __init__(self, before: Model, after: Model, same_names: bool) -> None:
+        self.before, self.after, self.same_names = before, after, same_names
+        self.pairing = pair(before, after, same_names or "pir" not in (before.format, after.format))
+        outputs = dict(zip(before.output_names, before.graph.outputs, strict=True))
+        self.unrepeatable = [name for name, value in outputs.items() if value in self.pairing.unrepeatable]
+        sites = [_site(old, old.name, new.name, False) for old, new in self.pairing.values.items()]
+        self.sites = [site for site in sites if site.name not in outputs] + [
+            _site(value, name, name, True) for name, value in outputs.items() if name not in self.unrepeatable
+        ]
+        # Draws are handed over, so only their shapes and dtypes can be compared.
+        self._draws = {old.name for old in self.pairing.draws}
+        self._steps = {old.name for old in self.pairing.steps}
+        self._drawn_outputs = {name for name, value in outputs.items() if value in self.pairing.draws}
+        self._step_outputs = {name for name, value in outputs.items() if value in self.pairing.steps}
+        self._first = Runner(before, [*self.pairing.values, *self.pairing.draws])
+        self._second = self._second_with(self.pairing.draws)
+
+    def run_first(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self._first.run(inputs)
+
+    def trial(self, inputs: Mapping[str, Any], expected: dict[str, Any]) -> Trial:
+        """Run the second model against `expected`, which `run_first` gave for these inputs."""
+        handed = self.pairing.draws
+        actual = self._second.run(inputs, _handed(handed, expected))
+        differences = self._compare(expected, actual)
+        if _failing(differences) and self.pairing.steps:
+            # One flipped element changes all that follows, so go on from the first model's steps.
+            handed = handed | self.pairing.steps
+            try:
+                actual = self._second_stepped.run(inputs, _handed(handed, expected))
+            except OpdefError:
+                return Trial(differences, set())
+            differences = self._compare(expected, actual)
+            for site in _failing(differences):
+                is_step = site.name in self._steps or site.name in self._step_outputs
+                if is_step and differences[site].share <= MAX_FLIPS:
+                    differences[site] = Difference(True, 0.0)
+        if _failing(differences) and not self.same_names:
+            for site in self._renamed(differences, inputs, expected, handed):
+                del differences[site]
+        unsure = (
+            self._allow_for_noise(differences, inputs, expected, actual) if _failing(differences) else set()
+        )
+        return Trial(differences, unsure)
+
+    def _compare(self, expected: dict[str, Any], actual: dict[str, Any]) -> dict[Site, Difference]:
+        differences = {}
+        for site in self.sites:
+            first, second = expected.get(site.name), actual.get(site.partner)
+            if site.name in self._drawn_outputs:
+                first, second = np.zeros_like(first), np.zeros_like(second)
+            if site.is_output or (first is not None and second is not None):
+                differences[site] = compare(first, second)
+        return differences
+
+    def _second_with(self, handed: Mapping[Value, Value]) -> Runner:
+        return Runner(self.after, self.pairing.values.values(), handed.values())
+
+    @cached_property
+    def _second_stepped(self) -> Runner:
+        return self._second_with(self.pairing.draws | self.pairing.steps)
+
+    @cached_property
+    def _first_jittered(self) -> Runner:
+        model = with_jittered_weights(self.before, np.random.default_rng(0))
+        return Runner(model, self.pairing.values, self.pairing.draws | self.pairing.steps)
+
+    def _allow_for_noise(
+        self,
+        differences: dict[Site, Difference],
+        inputs: Mapping[str, Any],
+        expected: dict[str, Any],
+        actual: dict[str, Any],
+    ) -> set[Site]:
+        """Excuse, in place, each difference that the first model shows too when only its rounding changes."""
+        random = np.random.default_rng(0)
+        try:
+            noisy = self._first_jittered.run(
+                {name: jittered(a, random) for name, a in inputs.items()}, expected
+            )
+        except OpdefError:
+            return set()
+        unsure = set()
+        for site in _failing(differences):
+            first = expected.get(site.name)
+            if (
+                not isinstance(first, np.ndarray)
+                or site.name in self._steps
+                or site.name in self._step_outputs
+            ):
+                continue
+            noise = compare(first, noisy.get(site.name)).absolute
+            allowed = compare(first, actual.get(site.partner), NOISE_FACTOR * noise)
+            if noise > MAX_NOISE * scale(first) and (allowed.ok or noise >= differences[site].absolute):
+                unsure.add(site)
+            else:
+                differences[site] = allowed
+        return unsure
+
+    def _renamed(
+        self,
+        differences: dict[Site, Difference],
+        inputs: Mapping[str, Any],
+        expected: dict[str, Any],
+        handed: Mapping[Value, Value],
+    ) -> list[Site]:
+        """The intermediates that differ only because another tool gave their names to other tensors.
+
+        Handing the second model the first one's value mends a fault, but breaks what follows a reused name.
+        """
+        failing = {site.name: site for site in _failing(differences) if not site.is_output}
+        suspects = {old: new for old, new in self.pairing.values.items() if old.name in failing}
+        unlike = [site for site in failing.values() if differences[site].cause.startswith("its ")]
+        suspects = {old: new for old, new in suspects.items() if failing[old.name] not in unlike}
+        if not suspects:
+            return unlike
+        handed = {**handed, **suspects}
+        try:
+            after = self._compare(expected, self._second_with(handed).run(inputs, _handed(handed, expected)))
+        except OpdefError:
+            return list(failing.values())
+        agreed = {site.partner for site, difference in differences.items() if difference.ok}
+        broken = {site.partner for site in _failing(after)} & agreed
+        reached = _upstream(self.after, broken, stop=agreed)
+        return unlike + [failing[old.name] for old, new in suspects.items() if new in reached]
+
+
+def _site(value: Value, name: str, partner: str, is_output: bool) -> Site:
+    return Site(name, partner, value.producer.type if value.producer else "", is_output)
+
+
+def _failing(differences: Mapping[Site, Difference]) -> list[Site]:
+    return [site for site, difference in differences.items() if not difference.ok]
+
+
+def _handed(pairs: Mapping[Value, Value], expected: Mapping[str, Any]) -> dict[str, Any]:
+    return {new.name: expected[old.name] for old, new in pairs.items()}
+
+
+def _upstream(model: Model, names: set[str], stop: set[str]) -> set[Value]:
+    """The values that feed those named, looking no further back than the values in `stop`."""
+    outputs = zip(model.output_names, model.graph.outputs, strict=True)
+    found = [value for value in model.graph.values() if value.name in names]
+    found += [value for name, value in outputs if name in names]
+    reached = set(found)
+    for value in found:
+        if node := value.producer:
+            captured = [one for block in node.blocks.values() for one in block.captures()]
+            further = {one for one in node.input_values + captured if one.name not in stop} - reached
+            reached |= further
+            found += further
+    return reached

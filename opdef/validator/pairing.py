@@ -1,0 +1,158 @@
+"""Which tensors of two models should be equal."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from opdef.graph import Model, Node, Value
+from opdef.graph.conformance import is_random
+
+# Past these, an even spread of the intermediate tensors is compared. Dynamic sizes count as nothing.
+MAX_PAIRS = 4000
+MAX_PAIRED_BYTES = 1 << 30
+
+# Ops whose result jumps, so that rounding in an input can flip a few elements by a whole step.
+_STEP_OPS = {
+    "ArgMax", "ArgMin", "Cast", "Ceil", "DynamicQuantizeLinear", "Equal", "Floor", "Greater",
+    "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual", "MaxPool", "QuantizeLinear", "Round", "Sign", "TopK",
+    "arg_max", "arg_min", "argsort", "cast", "ceil", "equal", "floor", "fractional_max_pool2d",
+    "fractional_max_pool3d", "greater_equal", "greater_than", "less_equal", "less_than",
+    "max_pool2d_with_index", "quantize_linear", "round", "sign", "top_k_v2",
+}  # fmt: skip
+
+
+@dataclass
+class Pairing:
+    """Each dict maps a value of the first model to its partner in the second."""
+
+    # Intermediate values, in the order that the first model computes them.
+    values: dict[Value, Value] = field(default_factory=dict)
+    # Outputs of the same random op, which the second model is handed from the first.
+    draws: dict[Value, Value] = field(default_factory=dict)
+    # Outputs of the same step op.
+    steps: dict[Value, Value] = field(default_factory=dict)
+    # Values of the first model that depend on a draw inside a subgraph, which cannot be handed over.
+    unrepeatable: set[Value] = field(default_factory=set)
+    # A random op whose partner draws differently, and how.
+    altered: tuple[Node, str] | None = None
+
+
+def pair(before: Model, after: Model, by_name: bool) -> Pairing:
+    partners = _by_name(before, after) if by_name else _by_surroundings(before, after)
+    pairing = Pairing(unrepeatable=_unrepeatable(before))
+    _pair_draws(before, after, partners, pairing)
+    known = [old for old in partners if old.users and old.meta.dtype is not None]
+    for old in known:
+        node, twin = old.producer, partners[old].producer
+        if node and twin and node.type == twin.type and node.type in _STEP_OPS and _jumps(node):
+            pairing.steps[old] = partners[old]
+    weight = sum((old.meta.size or 0) * 4 for old in known)
+    stride = max(len(known) // MAX_PAIRS, weight // MAX_PAIRED_BYTES) + 1
+    chosen = pairing.values | pairing.steps | {old: partners[old] for old in known[::stride]}
+    pairing.values = {
+        old: chosen[old]
+        for old in _computed(before)
+        if old in chosen and old not in pairing.draws and old not in pairing.unrepeatable
+    }
+    return pairing
+
+
+def _computed(model: Model) -> list[Value]:
+    # A branch that is not taken leaves its results undefined.
+    nodes = (node for node in model.graph if node.type != "conditional_block")
+    return [value for node in nodes for value in node.output_values]
+
+
+def _by_name(before: Model, after: Model) -> dict[Value, Value]:
+    named = {value.name: value for value in _computed(after) if value.users}
+    return {old: named[old.name] for old in _computed(before) if old.name in named}
+
+
+def _by_surroundings(before: Model, after: Model) -> dict[Value, Value]:
+    """For files that only number their values: pair those that stand alike in both, in order."""
+
+    def surroundings(value: Value) -> Hashable:
+        node = value.producer
+        assert node
+        weights = tuple(operand.name for operand in node.input_values if operand.weight)
+        users = tuple(sorted(user.type for user in value.users))
+        return node.type, node.output_values.index(value), value.meta, weights, users
+
+    groups: list[dict[Hashable, list[Value]]] = [defaultdict(list), defaultdict(list)]
+    for group, model in zip(groups, (before, after), strict=True):
+        for value in _computed(model):
+            group[surroundings(value)].append(value)
+    alike = ((olds, groups[1][key]) for key, olds in groups[0].items() if len(olds) == len(groups[1][key]))
+    return {old: new for olds, news in alike for old, new in zip(olds, news, strict=True)}
+
+
+def _jumps(node: Node) -> bool:
+    """Only from floats. A cast or a pool is a step only where it also gives something coarser."""
+    source = next((value.meta.dtype for value in node.input_values), None)
+    if source is None or source.kind != "f":
+        return False
+    if node.type.lower() == "cast" or "pool" in node.type.lower():
+        results = (value.meta.dtype for value in node.output_values if value.users)
+        return any(dtype is not None and dtype.kind != "f" for dtype in results)
+    return True
+
+
+def _draws(node: Node) -> bool:
+    return node.op is not None and is_random(node)
+
+
+def _pair_draws(before: Model, after: Model, partners: dict[Value, Value], pairing: Pairing) -> None:
+    """Pair random ops by their outputs, and the rest in order. One left over then shows as a difference."""
+    unclaimed = {node: None for node in after.graph if _draws(node)}
+    twins = {}
+    nodes = [node for node in before.graph if _draws(node) and any(v.users for v in node.output_values)]
+    for node in nodes:
+        named = (partners[value].producer for value in node.output_values if value in partners)
+        if twin := next((one for one in named if one in unclaimed and one and one.type == node.type), None):
+            twins[node] = twin
+            del unclaimed[twin]
+    for node in nodes:
+        if node not in twins and (twin := next((one for one in unclaimed if one.type == node.type), None)):
+            twins[node] = twin
+            del unclaimed[twin]
+    for node, twin in twins.items():
+        if change := _altered(node, twin):
+            pairing.altered = node, change
+        pairing.draws |= {old: new for old, new in _aligned(node.outputs, twin.outputs) if old.users}
+        for old, new in _aligned(node.inputs, twin.inputs):
+            if not node.type.endswith("Like") and old.producer and new.producer:
+                pairing.values[old] = new
+
+
+def _aligned(
+    olds: dict[str, tuple[Value, ...]], news: dict[str, tuple[Value, ...]]
+) -> Iterable[tuple[Value, Value]]:
+    return (two for slot in olds for two in zip(olds[slot], news.get(slot, ()), strict=False))
+
+
+def _altered(node: Node, twin: Node) -> str | None:
+    schema = node.op and node.op.schema(node.version)
+    assert node.op
+    for kind, name in node.op.def_items:
+        default = schema.items[kind, name].default if schema and (kind, name) in schema.items else None
+        if kind == "attrs" and repr(node.attrs.get(name, default)) != repr(twin.attrs.get(name, default)):
+            return f"{name} is {twin.attrs.get(name, default)!r}, not {node.attrs.get(name, default)!r}"
+    if node.inputs.keys() != twin.inputs.keys():
+        return "it has other inputs"
+    for old, new in _aligned(node.inputs, twin.inputs):
+        if old.const is not None and new.const is not None and old.const.tobytes() != new.const.tobytes():
+            return f"its constant '{old.name}' has changed"
+        fed = [value.name for value in (old, new) if value.producer is None and value.const is None]
+        if len(fed) == 2 and fed[0] != fed[1]:
+            return f"it reads '{new.name}', not '{old.name}'"
+    return None
+
+
+def _unrepeatable(model: Model) -> set[Value]:
+    tainted: set[Value] = set()
+    for node in model.graph:
+        inner = [one for block in node.blocks.values() for one in block.walk()]
+        operands = node.input_values + [value for block in node.blocks.values() for value in block.captures()]
+        if any(map(_draws, inner)) or not tainted.isdisjoint(operands):
+            tainted.update(node.output_values)
+    return tainted

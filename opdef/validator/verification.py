@@ -1,0 +1,236 @@
+"""Whether two models compute the same thing, found by running both."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from opdef.errors import InputError, OpdefError, UnsupportedError
+from opdef.graph import Model
+from opdef.infermeta import infer_model
+from opdef.validator.compare import compare
+from opdef.validator.comparison import Comparison, Trial
+from opdef.validator.samples import PLANS, STYLES, sample_inputs
+
+Arrays = Mapping[str, Any]
+
+
+class Compared(NamedTuple):
+    """One tensor, at its worst over all sets of inputs."""
+
+    name: str
+    op: str
+    is_output: bool
+    ok: bool
+    error: float  # relative to the element and the tensor's scale
+    absolute: float
+
+
+@dataclass
+class Verification:
+    status: Literal["agree", "differ", "inconclusive"]
+    reason: str = ""  # why they differ, or could not be compared
+    tensor: str | None = None  # the first that differs
+    input_sets: int = 0
+    tensors: list[Compared] = field(default_factory=list)  # in running order, outputs last
+    inputs: Arrays | None = field(default=None, repr=False)  # those on which they differ
+
+    @property
+    def ok(self) -> bool:
+        """True only if the models were compared and agree."""
+        return self.status == "agree"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        if not self.ok:
+            return f"{'the models differ' if self.status == 'differ' else 'inconclusive'}: {self.reason}"
+        outputs = [tensor for tensor in self.tensors if tensor.is_output]
+        moved = max((tensor.absolute for tensor in outputs), default=0.0)
+        return (
+            f"the models agree on {_count(self.input_sets, 'set')} of inputs, "
+            f"in {_count(len(outputs), 'output')} "
+            f"and {_count(len(self.tensors) - len(outputs), 'intermediate tensor')}; "
+            f"the outputs moved by at most {moved:.2g}"
+        )
+
+
+def verify(
+    before: Model,
+    after: Model,
+    inputs: Arrays | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    seed: int = 0,
+    progress: Callable[[float, float | None], None] | None = None,
+) -> Verification:
+    """Run both models on `inputs`, if given, and on generated ones whose sizes `shapes` may fix."""
+    return check(before, after, inputs, shapes=shapes, seed=seed, progress=progress)
+
+
+def check(
+    before: Model,
+    after: Model,
+    inputs: Arrays | None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    seed: int = 0,
+    progress: Callable[[float, float | None], None] | None = None,
+    same_names: bool = False,
+    generate: bool = True,
+) -> Verification:
+    if reason := _interface_change(before, after):
+        return Verification("differ", reason)
+    for model in (before, after):
+        if model.missing_weights:
+            return Verification(
+                "inconclusive", f"{model.path or 'the model'} has no weights file to run with"
+            )
+    before, after = before.copy(), after.copy()
+    infer_model(before)
+    infer_model(after)
+    comparison = Comparison(before, after, same_names)
+    if comparison.pairing.altered:
+        node, change = comparison.pairing.altered
+        return Verification(
+            "differ", f"the random {node.type} '{node.label}' has changed: {change}", node.label
+        )
+    tally = _Tally()
+    try:
+        for title, arrays, expected in _runs(comparison, inputs, shapes or {}, seed, generate):
+            try:
+                trial = comparison.trial(arrays, expected)
+            except OpdefError as error:
+                return _second_fails(error, after, title, arrays)
+            if found := tally.add(trial, title, arrays, expected):
+                return found
+            if progress:
+                progress(tally.sets, len(STYLES) + (inputs is not None))
+    except UnsupportedError as error:
+        return Verification("inconclusive", str(error))
+    return tally.conclusion(comparison.unrepeatable)
+
+
+def _interface_change(before: Model, after: Model) -> str | None:
+    olds, news = ({value.name: value for value in model.graph.inputs} for model in (before, after))
+    for kind, was, now in (("input", olds, news), ("output", before.output_names, after.output_names)):
+        for verb, names in (("lost", set(was) - set(now)), ("gained", set(now) - set(was))):
+            if names:
+                return f"the second has {verb} the {kind} '{min(names)}'"
+    if before.output_names != after.output_names:
+        return "the outputs are in another order"
+    for name, old in olds.items():
+        new = news[name]
+        narrowed = old.meta.shape is not None and any(
+            isinstance(now, int) and not isinstance(was, int)
+            for was, now in zip(old.meta.shape, new.meta.shape or (), strict=False)
+        )
+        if old.meta.conflicts(new.meta) or narrowed:
+            return f"input '{name}' is {new.meta}, not {old.meta}"
+        if old.weight and not (new.weight and compare(old.weight.array, new.weight.array).ok):
+            return f"input '{name}' has another default"
+    return None
+
+
+def _runs(
+    comparison: Comparison,
+    given: Arrays | None,
+    shapes: Mapping[str, Sequence[int]],
+    seed: int,
+    generate: bool,
+) -> Iterator[tuple[str, Arrays, dict[str, Any]]]:
+    """Each set of inputs on which the first model runs, with its title and results."""
+    if given is not None:
+        yield "the given inputs", given, comparison.run_first(given)
+        shapes = {**{name: np.shape(array) for name, array in given.items()}, **shapes}
+    pending = set(range(len(STYLES) if generate else 0))
+    failure: OpdefError | None = None
+    for plan in range(len(PLANS)):
+        if len(pending) < len(STYLES) - 1:
+            return
+        try:
+            sets = sample_inputs(comparison.before, seed=seed, shapes=shapes, plan=plan)
+        except UnsupportedError as error:
+            failure = failure or error
+            break
+        for number in sorted(pending):
+            try:
+                expected = comparison.run_first(sets[number])
+            except InputError as error:
+                failure = failure or error
+                continue
+            pending.discard(number)
+            yield f"{STYLES[number].name} inputs", sets[number], expected
+    if given is None and len(pending) == len(STYLES):
+        raise UnsupportedError(f"no generated inputs suit the model, so give --inputs or --shape ({failure})")
+
+
+def _second_fails(error: OpdefError, after: Model, title: str, arrays: Arrays) -> Verification:
+    # That our own executor lacks a kernel says nothing about the model; that onnxruntime does is a loss.
+    if isinstance(error, UnsupportedError) and after.dialect == "paddle":
+        return Verification("inconclusive", str(error))
+    return Verification("differ", f"only the first runs on {title}: {error}", inputs=arrays)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.sets = 0
+        self.tensors: dict[str, Compared] = {}
+        self.informative: set[str] = set()  # outputs that some set has really compared
+        self.noisy: set[str] = set()
+
+    def add(self, trial: Trial, title: str, arrays: Arrays, expected: Arrays) -> Verification | None:
+        self.sets += 1
+        first = None
+        for site, difference in trial.differences.items():
+            if site in trial.unsure:
+                self.noisy.add(site.name)
+                continue
+            now = Compared(
+                site.name, site.op, site.is_output, difference.ok, difference.error, difference.absolute
+            )
+            was = self.tensors.get(site.name, now)
+            self.tensors[site.name] = now._replace(
+                error=max(now.error, was.error), absolute=max(now.absolute, was.absolute)
+            )
+            if site.is_output and _says_something(expected[site.name]):
+                self.informative.add(site.name)
+            if not difference.ok and first is None:
+                first = site, difference
+        if first is None:
+            return None
+        site, difference = first
+        where = f"{'output' if site.is_output else 'tensor'} '{site.name}'" + (
+            f" ({site.op})" if site.op else ""
+        )
+        reason = f"{where} is the first to differ, on {title}: {difference.cause}"
+        return Verification("differ", reason, site.name, self.sets, list(self.tensors.values()), arrays)
+
+    def conclusion(self, unrepeatable: list[str]) -> Verification:
+        reason = ""
+        outputs = {tensor.name for tensor in self.tensors.values() if tensor.is_output}
+        if unrepeatable:
+            reason = f"output '{unrepeatable[0]}' depends on a random op inside a subgraph"
+        elif never := self.noisy - self.tensors.keys():
+            reason = f"'{min(never)}' differs, but so it does between two runs of the first model"
+        elif not self.informative:
+            reason = (
+                "every output was empty or not finite, so give --inputs"
+                if outputs
+                else "there are no outputs"
+            )
+        status: Literal["agree", "inconclusive"] = "inconclusive" if reason else "agree"
+        return Verification(status, reason, None, self.sets, list(self.tensors.values()))
+
+
+def _says_something(result: Any) -> bool:
+    if isinstance(result, np.ndarray) and result.dtype.kind in "fc":
+        return bool(np.isfinite(result).any())
+    return result is not None and bool(math.prod(getattr(result, "shape", ())))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
