@@ -105,7 +105,7 @@ def check(
                 trial = comparison.trial(arrays, expected)
             except OpdefError as error:
                 return _second_fails(error, after, title, arrays)
-            if found := tally.add(trial, title, arrays, expected):
+            if (found := tally.add(trial, title, arrays, expected)) is not None:
                 return found
             if progress:
                 progress(tally.sets, len(STYLES) + (inputs is not None))
