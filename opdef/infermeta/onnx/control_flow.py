@@ -1,4 +1,4 @@
-"""If, Loop and Scan. onnx would believe the shapes that their bodies declare, so their metas are joined here."""
+"""If, Loop and Scan. onnx would believe the shapes that their bodies declare, so we join the metas."""
 
 import numpy as np
 

@@ -21,7 +21,16 @@ _MAX_STEERING_ELEMENTS = 1024
 _INDEX_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
 # Ops whose output shape depends on the data of an input that need not be an index.
 _STEERED_BY_ANY_DTYPE = {"OneHot", "Range", "Resize", "Tile", "Upsample"}
-_FAILURES = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError)
+_FAILURES = (
+    shape_inference.InferenceError,
+    checker.ValidationError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    LookupError,
+    ArithmeticError,
+    UnsupportedError,
+)
 
 _answers: dict[Hashable, list[MetaTensor]] = {}
 
@@ -94,12 +103,12 @@ def _ask(node: Node, version: int | None, data: dict[Value, Array]) -> list[Meta
         for tensor, array in zip(tensors.values(), data.values(), strict=True):
             fill_tensor(tensor, array)
         inferred = _infer(schema, proto, types, tensors)
-    except (*_FAILURES, TypeError, UnsupportedError) as error:
+        outputs = [meta_of(inferred.get(writer.name_of[value], TypeProto())) for value in node.output_values]
+        return drop_disputed(node, outputs, data)
+    except _FAILURES as error:
         if any(meta.dtype is None for meta in metas.values()):
             return unknown  # onnx may only be missing that type
         raise InvalidArgument(f"{node.type} {node.label!r}: {' '.join(str(error).split())}") from None
-    outputs = [meta_of(inferred.get(writer.name_of[value], TypeProto())) for value in node.output_values]
-    return drop_disputed(node, outputs, data)
 
 
 def _input_metas(node: Node, schema: defs.OpSchema) -> dict[Value, MetaTensor]:

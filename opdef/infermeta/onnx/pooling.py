@@ -36,11 +36,15 @@ def pooled_axes(sizes: Sequence[int], attrs: Mapping[str, Any]) -> list[Axis]:
         pair = (pads[index], pads[index + rank]) if auto_pad == "NOTSET" else (0, 0)
         if auto_pad.startswith("SAME"):
             outputs = -(-size // stride)
-            total = max((outputs - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
-            before = (total + (auto_pad == "SAME_LOWER")) // 2
+            # The standard's formula is negative for a stride longer than the kernel, and onnxruntime crops.
+            total = (outputs - 1) * stride + (kernel - 1) * dilation + 1 - size
+            before = int((total + (auto_pad == "SAME_LOWER")) / 2)
             pair = (before, total - before)
         else:
             outputs = sliding_outputs(size, kernel, stride, pair, dilation, bool(attrs.get("ceil_mode")))
+            room = size + sum(pair) - (kernel - 1) * dilation - 1
+            if room < 0:  # onnx and onnxruntime round towards zero, so a window may overhang a small input
+                outputs = 1 - -room // stride
         enforce(outputs >= 0, f"kernel_shape {kernels} does not fit in an input of size {list(sizes)}")
         axes.append(Axis(size, outputs, kernel, stride, pair, dilation))
     return axes

@@ -43,6 +43,14 @@ def evaluate(node: Node, model: Model) -> list[Array | None]:
                 result = _SHORTCUTS[node.type](node, meta, *(data[value] for value in node.input_values))
             if result is not None and MetaTensor.of(result := np.asarray(result)) == meta:
                 return [result]
+    if (
+        node.type == "Div"
+        and len(node.input_values) == 2
+        and _overflows(*map(data.__getitem__, node.input_values))
+    ):
+        raise UnsupportedError(
+            f"Div {node.label!r}: the quotient may overflow, which would abort onnxruntime"
+        )
     outputs = node.output_values
     inputs = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
     session = Session(extract(model, [node], inputs, outputs), MAX_ITERATIONS, threads=1)
@@ -53,6 +61,10 @@ def evaluate(node: Node, model: Model) -> list[Array | None]:
     if not all(isinstance(result, np.ndarray) for result in results.values()):
         raise UnsupportedError(f"{node.type} {node.label!r}: its output is not a dense tensor")
     return [results[value.name] for value in outputs]
+
+
+def _overflows(a: Array, b: Array) -> bool:
+    return a.dtype.kind == "i" and bool((a == np.iinfo(a.dtype).min).any() and (b == -1).any())
 
 
 def _reshape(node: Node, out: Any, x: Array, *_: Array) -> Array | None:

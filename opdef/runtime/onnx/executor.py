@@ -90,7 +90,7 @@ class Executor:
             self._last_step.pop(value, None)
 
     def run(self, inputs: Mapping[str, Any], *, seconds: float | None = None) -> dict[str, Any]:
-        """The outputs by name, sharing no memory with the inputs. `seconds` bounds each onnxruntime session."""
+        """The outputs by name, as arrays of their own. `seconds` bounds each onnxruntime session."""
         with _placed(self._model), np.errstate(all="ignore"):
             frame = checked_feeds(self._model.graph.inputs, inputs)
             for step in self._steps:
@@ -138,7 +138,7 @@ class Executor:
 
 
 def _stages(nodes: Iterable[Node]) -> list[list[Node]]:
-    """The nodes in an order that can run: each of ours alone, and the others in stretches as long as can be."""
+    """The nodes in an order that can run: each of ours alone, and the others in the fewest stretches."""
     ready: dict[Value, int] = {}  # the first stretch that can read each value
     stretches: dict[int, list[Node]] = defaultdict(list)
     ours: dict[int, list[Node]] = defaultdict(list)  # by the stretch that they precede
@@ -160,7 +160,7 @@ def _stages(nodes: Iterable[Node]) -> list[list[Node]]:
 
 def _fetch(frame: Frame, value: Value) -> Any:
     """What a value holds: its default if it was not fed, or None for an empty optional."""
-    return frame[value] if value in frame else value.weight and value.weight.array
+    return value.weight.array if value.weight and value not in frame else frame.get(value)
 
 
 def _find(model: Model, names: list[str]) -> list[Value]:

@@ -46,5 +46,5 @@ def _check_named_dimensions(feeds: Mapping[Value, Any]) -> None:
             if isinstance(dim, str) and first.setdefault(dim, (value, size))[1] != size:
                 other, expected = first[dim]
                 raise InputError(
-                    f"dimension {dim!r} is {expected} in input {other.name!r}, but {size} in input {value.name!r}"
+                    f"dimension {dim!r} is {expected} in input {other.name!r}, but {size} in {value.name!r}"
                 )

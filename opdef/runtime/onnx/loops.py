@@ -1,4 +1,4 @@
-"""A stop for endless loops. onnxruntime has no limit of its own, so each body gets a node that fails at ours."""
+"""A stop for endless loops. onnxruntime has no limit, so each body gets a node that fails at ours."""
 
 import os
 from collections.abc import Iterable, Iterator

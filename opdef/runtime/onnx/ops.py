@@ -35,7 +35,7 @@ def find_kernel(node: Node) -> Kernel | None:
 
 
 def _max_pool(node: Node, x: Array) -> list[Array]:
-    sliding = _sliding(node, x)
+    sliding = [windows.sliding(*axis) for axis in pooled_axes(_spatial_sizes(x), node.attrs)]
     if "Indices" not in node.outputs:
         return [pooling.max_pool(x, sliding)]
     out, mask = pooling.max_pool_with_mask(x, sliding, mask_dtype=np.int64)
@@ -48,7 +48,13 @@ def _max_pool(node: Node, x: Array) -> list[Array]:
 
 
 def _average_pool(node: Node, x: Array) -> list[Array]:
-    return [pooling.avg_pool(x, _sliding(node, x), count_padding=bool(node.attrs.get("count_include_pad")))]
+    axes = pooled_axes(_spatial_sizes(x), node.attrs)
+    # ceil_mode lets the last window overhang the padding, and the standard does not say if that part counts.
+    # It does not in onnxruntime or PyTorch. For dilated windows, which PyTorch lacks, ONNX's own tests count it.
+    if not node.attrs.get("ceil_mode") or any(axis.dilation > 1 for axis in axes):
+        axes = [axis._replace(pads=(axis.pads[0], axis.kernel * axis.dilation)) for axis in axes]
+    sliding = [windows.sliding(*axis) for axis in axes]
+    return [pooling.avg_pool(x, sliding, count_padding=bool(node.attrs.get("count_include_pad")))]
 
 
 def _global_max_pool(node: Node, x: Array) -> list[Array]:
@@ -78,10 +84,6 @@ def _spatial_sizes(x: Array) -> tuple[int, ...]:
     enforce(x.ndim >= 3, f"its input must have 3 or more dimensions, but has shape {x.shape}")
     enforce(all(x.shape[2:]) or not x.shape[0], f"its input, of shape {x.shape}, has an empty spatial axis")
     return x.shape[2:]
-
-
-def _sliding(node: Node, x: Array) -> list[windows.Windows]:
-    return [windows.sliding(*axis) for axis in pooled_axes(_spatial_sizes(x), node.attrs)]
 
 
 def _blocks(node: Node, x: Array) -> tuple[int, str]:

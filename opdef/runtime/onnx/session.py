@@ -30,7 +30,8 @@ _UNSUPPORTED = re.compile(
 )
 # A status code, a C++ source position, or a C++ signature.
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? (?=[^:]))?"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |"
+    r"\S+\.(?:cc|h|cpp):\d+ (?:[^(]*::[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? (?=[^:]))?"
 )
 
 
@@ -128,7 +129,7 @@ class Session:
 
 
 def _lower_opsets(proto: ModelProto) -> None:
-    """Import the oldest opsets in which every op means the same, for an onnxruntime that is older than onnx."""
+    """Import the oldest opsets in which every op means the same: onnxruntime may lag behind onnx."""
     for holder in (proto, *proto.functions):
         used = {(node.domain, node.op_type) for node in all_nodes(proto)}
         for opset in holder.opset_import:
