@@ -82,6 +82,8 @@ def _slots(node: Node, op: Op, schema: Schema) -> Iterator[Violation]:
         for name, values in slots.items():
             key = kind, name
             item = schema.items.get(key)
+            if name.startswith("@"):  # the IR's own record of a variable that the op uses implicitly
+                continue
             if item is None:
                 if not (kind == "inputs" and ("attrs", name) in schema.items) and not _beyond_schema(
                     op, kind, name

@@ -28,7 +28,7 @@ def snapshot(dialect: str) -> Snapshot:
 @cache
 def pir_snapshot() -> Snapshot:
     """The ops that only Paddle's PIR format has. They have no OpProto, and so no OpDef file."""
-    return Snapshot("paddle PIR")
+    return Snapshot.read(ROOT / "pir.snapshot.json", lazy=True)
 
 
 @cache

@@ -1,6 +1,6 @@
 """What schemas leave out, from `compat/<dialect>.facts.toml` and a user's own `facts.toml`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,9 @@ class Facts:
             for name in _TABLES
         }
 
+    def extended(self, documents: Sequence[Mapping[str, Any]]) -> "Facts":
+        return Facts([*self.documents, *documents]) if documents else self
+
     def _list(self, name: str) -> list[str]:
         return [
             word for document in self.documents for text in document.get(name, ()) for word in text.split()
@@ -55,15 +58,16 @@ class Facts:
         """Old names, mapped to the names that replaced them."""
         return self._get("renamed", op)
 
-    def must_be_def(self, op: str, key: Key) -> str | None:
-        """The reason, if the item looks extra but is known to change results."""
-        return self._reason("def", op, key)
+    def must_be_def(self, op: History) -> dict[Key, str]:
+        """The items that may look extra but are known to change results, with the reasons."""
+        reasons = self._get("def", op.type)
+        return {key: reason for key in op.items() if (reason := _reason(reasons, key))} if reasons else {}
 
     def why_extra(self, op: History, key: Key) -> str | None:
         """The evidence that an item cannot change an inference result. With none, it is def."""
-        if self.must_be_def(op.type, key):
+        if _reason(self._get("def", op.type), key):
             return None
-        if reason := self._reason("extra", op.type, key):
+        if reason := _reason(self._get("extra", op.type), key):
             return reason
         item = op.items().get(key)
         if item is not None and item.extra:
@@ -73,10 +77,6 @@ class Facts:
         if key[0] == "attrs" and key[1] in op.schemas[-1].hints:
             return "a run-time hint"
         return None
-
-    def _reason(self, table: str, op: str, key: Key) -> str | None:
-        reasons = self._get(table, op)
-        return reasons.get(key[1]) or reasons.get(f"{key[0]}:{key[1]}")
 
     def _get(self, table: str, op: str) -> dict[str, Any]:
         return {name: value for found in self._tables[table].find(op) for name, value in found.items()}
@@ -104,6 +104,10 @@ class _ByOp:
 
 def matches(op: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(op, pattern) if "*" in pattern else op == pattern for pattern in patterns)
+
+
+def _reason(reasons: Mapping[str, str], key: Key) -> str | None:
+    return reasons.get(key[1]) or reasons.get(f"{key[0]}:{key[1]}")
 
 
 def _legal(value: list[Any] | dict[str, float]) -> Legal:

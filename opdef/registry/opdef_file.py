@@ -1,36 +1,20 @@
 """Reading one `<op>.pbtxt`."""
 
-import os
 import re
 from pathlib import Path
 
 from google.protobuf import text_format
 
-from opdef.proto.op_def_pb2 import OpDef
+from opdef.proto.op_def_pb2 import DESCRIPTOR, OpDef
 from opdef.registry.schema import KINDS, Key
-from opdef.registry.text import FileError, read_text
+from opdef.registry.text import FileError, Lines, did_you_mean, read_text
 
 SUFFIX = ".pbtxt"
-MAX_BYTES = 256 << 10  # the largest bundled file has 3 KiB
+MAX_BYTES = 1 << 20  # the largest bundled file has 3 KiB
+MAX_DEPTH = 8  # an OpDef needs three brackets at most
 
-# `.PBTXT`, `.pdtxt`, `.pbtext`, `.prototxt`, `.pbtxt.txt`: files that their authors think are being read.
-_NEAR_SUFFIX = re.compile(
-    r"\.(p\w{0,5}te?x?t|pbt\w{0,3}|[bd]p?txt|te?xtp(b|roto))(\.txt)?\s*$", re.IGNORECASE
-)
-
-
-def opdef_files(folder: Path) -> list[Path]:
-    """The OpDef files in and below a folder, with those whose suffix is nearly right. Hidden folders are left out."""
-
-    def refuse(error: OSError) -> None:
-        raise FileError(Path(error.filename), f"cannot read: {error.strerror}")
-
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        base = Path(parent)
-        found += [base / name for name in sorted(names) if _NEAR_SUFFIX.search(name)]
-    return found
+COMMENT = r"#[^\r\n]*"
+TOKEN = COMMENT + r"""|"(?:[^"\\\r\n]|\\.)*+"?|'(?:[^'\\\r\n]|\\.)*+'?|[\w.+-]+|\S"""
 
 
 def read_opdef(path: Path) -> OpDef:
@@ -44,15 +28,58 @@ def read_opdef(path: Path) -> OpDef:
 def parse_opdef(text: str, path: Path) -> OpDef:
     """The message, which may lack required fields."""
     try:
-        return text_format.Parse(text, OpDef())
-    except text_format.ParseError as error:
-        # Drop the place, and the copy of the whole line, that protobuf puts before the cause.
-        cause = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error), flags=re.DOTALL)
-        raise FileError(path, cause[:200], error.GetLine() or 1, error.GetColumn() or 1) from None
-    except ValueError as error:
-        raise FileError(path, str(error)[:200], 1, 1) from None
+        message = text_format.ParseLines(re.split(r"\r\n?|\n", text), OpDef())
+    except (text_format.ParseError, ValueError) as error:
+        raise _too_deep(text, path) or _explain(error, text, path) from None
+    if not message.ListFields():
+        raise FileError(
+            path, "the file is empty, or only comments; `opdef scaffold` writes a base file", 1, 1
+        )
+    return message
 
 
 def keys(section: OpDef.Desc) -> list[Key]:
     """The items of `def` or `extra`, in the file's order within each kind."""
     return [(kind, item.name) for kind in KINDS for item in getattr(section, kind)]
+
+
+def _too_deep(text: str, path: Path) -> FileError | None:
+    depth = 0
+    for token in re.finditer(TOKEN, text):
+        depth += (token[0] in "{<[") - (token[0] in "}>]")
+        if depth > MAX_DEPTH:
+            cause = f"brackets nest past the nesting limit of {MAX_DEPTH}; close those that are left open"
+            return FileError(path, cause, *Lines(text).position(token.start()))
+    return None
+
+
+def _explain(error: Exception, text: str, path: Path) -> FileError:
+    """Protobuf's message in the file's own terms, with a remedy."""
+    line, column = 1, 1
+    if isinstance(error, text_format.ParseError):
+        line, column = error.GetLine() or 1, error.GetColumn() or 1
+    # Drop the place, and the copy of the whole line, that come before the cause.
+    cause = re.sub(r"(?s)^\d+(:\d+)? : ('.*': )?", "", str(error))[:300]
+    if found := re.fullmatch(r'Message type "(.*)" has no field named "(.*)"\.', cause):
+        fields = list(DESCRIPTOR.pool.FindMessageTypeByName(found[1]).fields_by_name)
+        remedy = did_you_mean(found[2], fields) or f"; the fields here are {', '.join(fields)}"
+        unclosed = found[2] in ("def", "extra", *KINDS) and ", so a closing bracket may be missing above"
+        cause = f"unknown field {found[2]!r}{remedy}{unclosed or ''}"
+    elif found := re.fullmatch(r'Enum type ".*" has no value (?:named|with number) (.*)\.', cause):
+        types, name = OpDef.AttrType.keys(), found[1].strip("\"'")
+        remedy = did_you_mean(name, types) or f"; the types are {', '.join(types)}"
+        cause = f"{found[1]} is not an attribute type{remedy}"
+    elif found := re.fullmatch(r'Message type ".*" should not have multiple "(.*)" fields\.', cause):
+        cause = f"the field {found[1]} appears twice; keep one"
+    elif found := re.search(r"[\u3000-\u303f\uff01-\uff5e\u2018-\u201d]", cause + _at(text, line, column)):
+        cause = f"{found[0]!r} is not ASCII punctuation; retype it"
+    elif "Expected string" in cause:
+        cause = f"{cause}; put the name in quotes"
+    else:
+        cause = f"{cause.rstrip('.')}; correct the syntax"
+    return FileError(path, cause, line, column)
+
+
+def _at(text: str, line: int, column: int) -> str:
+    lines = re.split(r"\r\n?|\n", text)
+    return lines[line - 1][column - 1 : column] if line <= len(lines) else ""

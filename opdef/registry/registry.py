@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from opdef.errors import InputError
 from opdef.registry import bundled
 from opdef.registry.facts import Facts, read_facts
+from opdef.registry.folders import FACTS_FILE, Neighbours, by_folder, opdef_files
 from opdef.registry.op import ONNX, PIR, Op
-from opdef.registry.opdef_file import SUFFIX, keys, opdef_files, read_opdef
+from opdef.registry.opdef_file import SUFFIX, keys, read_opdef
 from opdef.registry.schema import KINDS, History, Key
 from opdef.registry.snapshot import Snapshot
 from opdef.registry.synonyms import find_synonyms
@@ -19,8 +21,6 @@ from opdef.registry.text import did_you_mean
 Name = tuple[str, str]  # domain and type
 StrPath = str | os.PathLike[str]
 
-FACTS_FILE = "facts.toml"
-
 
 class Registry:
     """The bundled ops, under any layers that `layered` has added. An op is read when first asked for."""
@@ -28,7 +28,7 @@ class Registry:
     def __init__(self) -> None:
         self.snapshots: list[Snapshot] = []  # the user's, the last layer first
         self._files: dict[Name, Path] = {}
-        self._user_facts = Facts()
+        self._own_facts: list[dict[str, Any]] = []
         self._facts: dict[str, Facts] = {}
         self._ops: dict[Name, Op | None] = {}
 
@@ -51,24 +51,28 @@ class Registry:
 
     def names(self) -> list[Name]:
         """The domain and type of every op."""
-        return list(dict.fromkeys(name for snapshot in self._all_snapshots() for name in snapshot.names()))
+        return list(dict.fromkeys(name for snapshot in self.all_snapshots() for name in snapshot.names()))
 
-    def layered(self, opdefs: Iterable[StrPath] = (), schemas: Iterable[StrPath] = ()) -> "Registry":
+    def layered(
+        self, opdefs: Iterable[StrPath] = (), schemas: Iterable[StrPath | Snapshot] = ()
+    ) -> "Registry":
         """A new registry, in which these OpDef folders and snapshot files win. Later ones win over earlier."""
         new = Registry()
-        new.snapshots = [Snapshot.read(Path(path)) for path in schemas][::-1] + self.snapshots
+        new.snapshots = [s if isinstance(s, Snapshot) else Snapshot.read(Path(s)) for s in schemas][::-1]
+        new.snapshots += self.snapshots
         new._files = dict(self._files)
-        documents = list(self._user_facts.documents)
+        new._own_facts = list(self._own_facts)
         for folder in map(Path, opdefs):
             if not folder.is_dir():
                 raise InputError(f"{folder}: no such folder")
             files = opdef_files(folder)
             if (folder / FACTS_FILE).exists():
-                documents.append(read_facts(folder / FACTS_FILE))
+                new._own_facts.append(read_facts(folder / FACTS_FILE))
             elif not files:
                 raise InputError(f"{folder}: the folder holds no OpDef file (<op>{SUFFIX})")
-            new._files |= {new._name_of(path): path for path in files}
-        new._user_facts = Facts(documents)
+            for parent, members in by_folder(files).items():
+                neighbours = Neighbours(parent, (path.stem for path in members), list(new.all_snapshots()))
+                new._files |= {_name_of(path, neighbours): path for path in members}
         return new
 
     def history(self, domain: str, type: str) -> History | None:
@@ -79,9 +83,7 @@ class Registry:
 
     def facts(self, domain: str) -> Facts:
         if domain not in self._facts:
-            base = bundled.facts(bundled.dialect_of(domain))
-            added = self._user_facts.documents
-            self._facts[domain] = Facts(base.documents + added) if added else base
+            self._facts[domain] = bundled.facts(bundled.dialect_of(domain)).extended(self._own_facts)
         return self._facts[domain]
 
     def file(self, domain: str, type: str) -> Path | None:
@@ -96,27 +98,13 @@ class Registry:
         path = bundled.ROOT / dialect / f"{type}{SUFFIX}"
         return path if path.is_file() else None
 
-    def _all_snapshots(self) -> Iterator[Snapshot]:
+    def all_snapshots(self) -> Iterator[Snapshot]:
         yield from self.snapshots
         yield from map(bundled.snapshot, bundled.DIALECTS)
         yield bundled.pir_snapshot()
 
     def _domains_with(self, type: str) -> Iterator[str]:
-        return (domain for snapshot in self._all_snapshots() for domain in snapshot.domains(type))
-
-    def _name_of(self, path: Path) -> Name:
-        """Which op a layer's file is for. Of two ops with its name, the folder's name picks one."""
-        type = read_opdef(path).type
-        if path.name != type + SUFFIX:
-            raise InputError(f"{path}: the file defines {type!r}, so it must be named {type}{SUFFIX}")
-        domains = list(self._domains_with(type))
-        if not domains:
-            remedy = (
-                did_you_mean(type, (t for _, t in self.names())) or "; add a snapshot that has it (--schemas)"
-            )
-            raise InputError(f"{path}: no schema for op {type!r}{remedy}")
-        folder = path.absolute().parent.name
-        return next((d for d in domains if folder in (d, bundled.dialect_of(d))), domains[0]), type
+        return (domain for snapshot in self.all_snapshots() for domain in snapshot.domains(type))
 
     def _assemble(self, history: History) -> Op:
         domain, type = history.domain, history.type
@@ -145,6 +133,17 @@ class Registry:
             random_unless=random_unless or {},
             side_effects=facts.has_side_effects(type),
         )
+
+
+def _name_of(path: Path, neighbours: Neighbours) -> Name:
+    """Which op a layer's file is for."""
+    type = read_opdef(path).type
+    if path.name != type + SUFFIX:
+        raise InputError(f"{path}: the file defines {type!r}, so it must be named {type}{SUFFIX}")
+    if home := neighbours.home(type):
+        return home[1], type
+    remedy = did_you_mean(type, neighbours.known_types()) or "; give its schema with --schemas"
+    raise InputError(f"{path}: there is no schema for op {type!r}{remedy}")
 
 
 _BUNDLED = Registry()

@@ -1,6 +1,8 @@
 """Reading the small text files that describe ops, and suggesting names."""
 
+import re
 import tomllib
+from bisect import bisect_right
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -32,16 +34,21 @@ def read_text(path: Path, limit: int) -> str:
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode()
         cause = f"the file is not UTF-8 (byte 0x{error.object[error.start]:02x}); save it as UTF-8"
-        raise FileError(path, cause, *position(before, len(before))) from None
+        raise FileError(path, cause, *Lines(before).position(len(before))) from None
     if "\0" in text:
         cause = "the file holds NUL bytes, so it is not UTF-8 text (UTF-16?); save it as UTF-8"
-        raise FileError(path, cause, *position(text, text.index("\0")))
+        raise FileError(path, cause, *Lines(text).position(text.index("\0")))
     return text
 
 
-def position(text: str, offset: int) -> tuple[int, int]:
-    """The line and column of an offset, both from 1."""
-    return text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+class Lines:
+    def __init__(self, text: str) -> None:
+        self._starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text))]
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column, both from 1."""
+        line = bisect_right(self._starts, offset)
+        return line, offset - self._starts[line - 1] + 1
 
 
 def closest(name: str, known: Iterable[str], count: int = 1) -> list[str]:

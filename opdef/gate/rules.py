@@ -1,0 +1,147 @@
+"""The rules that compare one parsed file with its op's schema. They know nothing of text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from opdef.proto.op_def_pb2 import OpDef
+from opdef.registry import KINDS, Item, Key, Kind
+from opdef.registry.facts import Facts
+from opdef.registry.schema import NOUNS, History, describe
+from opdef.registry.text import did_you_mean
+
+_TYPE_NAMES = {number: name for name, number in OpDef.AttrType.items()}
+
+
+class Entry(NamedTuple):
+    """One `inputs`, `outputs` or `attrs` block of a file."""
+
+    section: str  # "def" or "extra"
+    kind: Kind
+    position: int  # among the blocks of its section and kind
+    name: str | None
+    type: str | None
+
+
+class Remove(NamedTuple):
+    entry: Entry
+
+
+class Retype(NamedTuple):
+    entry: Entry
+    type: str
+
+
+class Add(NamedTuple):
+    section: str
+    item: Item | None  # None asks only for the section
+
+
+Edit = Remove | Retype | Add
+
+
+class Problem(NamedTuple):
+    """A finding before it has a line."""
+
+    rule: str
+    message: str
+    key: Key | None = None
+    at: Entry | str = "type"  # a block, or a top-level field
+    edit: Edit | None = None
+
+
+def entries(message: OpDef) -> list[Entry]:
+    found = []
+    for section in ("def", "extra"):
+        desc: Any = getattr(message, section)
+        for kind in KINDS:
+            for position, block in enumerate(getattr(desc, kind)):
+                typed = kind == "attrs" and block.HasField("type")
+                attr_type = _TYPE_NAMES[block.type] if typed else None
+                found.append(Entry(section, kind, position, block.name or None, attr_type))
+    return found
+
+
+def check_form(message: OpDef, listed: list[Entry], op: History | None) -> Iterator[Problem]:
+    """The required fields, which protobuf's text parser does not ask for but Paddle's loader does."""
+    if not message.type:
+        yield Problem("parse-error", 'the required field type is missing; add type: "<op>"')
+    if not message.HasField("def"):
+        yield Problem("parse-error", "the required field def is missing; add def { }", edit=Add("def", None))
+    for entry in listed:
+        if entry.name is None:
+            text = f"this {entry.kind} block lacks the required field name; name it or remove it"
+            yield Problem("parse-error", text, None, entry, None if entry.type else Remove(entry))
+        elif entry.kind == "attrs" and entry.type is None:
+            key: Key = (entry.kind, entry.name)
+            item = op.items().get(key) if op else None
+            text = (
+                f"{describe(key)} lacks the required field type; add type: {item.type if item else '<TYPE>'}"
+            )
+            yield Problem("parse-error", text, key, entry, item and Retype(entry, item.type))
+
+
+def check_items(listed: list[Entry], op: History, facts: Facts) -> Iterator[Problem]:
+    items = op.items()
+    first: dict[Key, Entry] = {}
+    for entry in listed:
+        if entry.name is None:
+            continue
+        key = entry.kind, entry.name
+        if first.setdefault(key, entry) is not entry:
+            yield _duplicate(key, entry, first[key])
+        elif key not in items:
+            if not (entry.kind == "attrs" and entry.name in facts.framework_wide):
+                yield from _not_in_schema(key, entry, op, facts)
+        elif entry.type and entry.type != items[key].type and not _had_type(op, key, entry.type):
+            right = items[key].type
+            text = f"{describe(key)} is {entry.type} here, but {right} in the schema; change it to {right}"
+            yield Problem("type-mismatch", text, key, entry, Retype(entry, right))
+    for key, item in items.items():
+        if key not in first and not (key[0] == "attrs" and key[1] in facts.framework_wide):
+            evidence = facts.why_extra(op, key)
+            section = "extra" if evidence else "def"
+            text = f"{describe(key)}{f' ({item.type})' if item.type else ''} is in neither def nor extra"
+            text += f"; add it to {section}{f' ({evidence})' if evidence else ''}"
+            yield Problem("missing-item", text, key, "def", Add(section, item))
+    yield from _unsafe(first, op, facts)
+
+
+def _had_type(op: History, key: Key, attr_type: str) -> bool:
+    return any(key in schema.items and schema.items[key].type == attr_type for schema in op.schemas)
+
+
+def _duplicate(key: Key, entry: Entry, first: Entry) -> Problem:
+    if entry.section == first.section:
+        text = f"{describe(key)} is listed twice in {entry.section}; remove this one"
+    else:
+        text = f"{describe(key)} is in both def and extra; remove it from extra"
+    return Problem("duplicate-item", text, key, entry, Remove(entry))
+
+
+def _not_in_schema(key: Key, entry: Entry, op: History, facts: Facts) -> Iterator[Problem]:
+    kind, name = key
+    is_hint = kind == "attrs" and (name in op.schemas[-1].hints or name in facts.annotations)
+    if is_hint and entry.section == "extra":
+        return
+    items = op.items()
+    if is_hint:
+        remedy = "; it is a run-time hint now, so remove it or move it to extra"
+    elif other := next((other for other in KINDS if (other, name) in items), None):
+        remedy = f"; the schema has an {NOUNS[other]} of that name, so list it under {other}"
+    else:
+        known = [known for known_kind, known in items if known_kind == kind]
+        remedy = did_you_mean(name, known) or "; remove it"
+    text = f"{entry.section} {describe(key)} is not in the schema of {op.type}{remedy}"
+    if entry.section == "def":
+        yield Problem("unknown-def-item", text, key, entry, Remove(entry))
+    else:
+        yield Problem("stale-extra", text, key, entry)
+
+
+def _unsafe(listed: Mapping[Key, Entry], op: History, facts: Facts) -> Iterator[Problem]:
+    for key, reason in facts.must_be_def(op).items():
+        entry = listed.get(key)
+        if entry and entry.section == "extra":
+            yield Problem("unsafe-extra", f"{describe(key)} {reason}; move it to def", key, entry)
+        elif entry is None and key[1] in facts.framework_wide:
+            yield Problem("unsafe-extra", f"{describe(key)} {reason}; add it to def", key, "def")

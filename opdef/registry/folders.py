@@ -1,0 +1,84 @@
+"""Finding the OpDef files in a folder, and which op each is for."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from opdef.registry.bundled import dialect_of
+from opdef.registry.opdef_file import SUFFIX
+from opdef.registry.schema import History
+from opdef.registry.snapshot import Snapshot
+from opdef.registry.text import FileError
+
+FACTS_FILE = "facts.toml"
+
+# `.PBTXT`, `.pdtxt`, `.pbtext`, `.prototxt`, `.pbtxt.txt`: files that their authors think are being read.
+_NEAR_SUFFIX = re.compile(r"(?i)[.,_](p\w{0,5}te?xt|pbt\w{0,3}|[bd]p?txt|te?xtp(b|roto))(\.txt)?[\s.]*$")
+# Names that say little, so the first bytes decide.
+_VAGUE_SUFFIX = re.compile(r"(?i)^[^.]+$|\.(te?xt|p\w?|pb\w+|proto)$|\.pbtxt\.")
+_TYPE_FIELD = re.compile(rb"""(?m)^\W*type\s*:\s*["']""")
+
+
+def opdef_files(folder: Path) -> list[Path]:
+    """The OpDef files in and below a folder, misnamed ones included. Hidden folders are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise FileError(Path(error.filename), f"cannot read: {error.strerror}")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        base = Path(parent)
+        found += [base / name for name in sorted(names) if name.endswith(SUFFIX) or _near_miss(base, name)]
+    return found
+
+
+def _near_miss(folder: Path, name: str) -> bool:
+    if _NEAR_SUFFIX.search(name):
+        return True
+    is_backup = (folder / (name.partition(".")[0] + SUFFIX)).exists()
+    if is_backup or not _VAGUE_SUFFIX.search(name) or not (folder / name).is_file():
+        return False
+    try:
+        with (folder / name).open("rb") as stream:
+            return _TYPE_FIELD.search(stream.read(4096)) is not None
+    except OSError:
+        return False
+
+
+class Neighbours:
+    """The files of one folder. Where two domains have an op of one name, such as Gelu, the folder picks:
+    by its own name, or else by the domain of most of its files, or else by the order of the snapshots."""
+
+    def __init__(self, folder: Path, types: Iterable[str], snapshots: Sequence[Snapshot]) -> None:
+        self.folder = folder
+        self._snapshots = snapshots
+        self._name = folder.resolve().name
+        self.domains = Counter(domain for type in types for _, domain in self._candidates(type))
+
+    def home(self, type: str) -> tuple[Snapshot, str] | None:
+        """The snapshot and domain of the op, if any has it."""
+        return max(self._candidates(type), key=self._rank, default=None)
+
+    def history(self, type: str) -> History | None:
+        home = self.home(type)
+        return home[0].get(home[1], type) if home else None
+
+    def known_types(self) -> set[str]:
+        return {type for snapshot in self._snapshots for _, type in snapshot.names()}
+
+    def _candidates(self, type: str) -> list[tuple[Snapshot, str]]:
+        return [(snapshot, domain) for snapshot in self._snapshots for domain in snapshot.domains(type)]
+
+    def _rank(self, candidate: tuple[Snapshot, str]) -> tuple[bool, bool, int]:
+        domain = candidate[1]
+        return self._name == domain, self._name == dialect_of(domain), self.domains[domain]
+
+
+def by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:
+    folders: dict[Path, list[Path]] = {}
+    for path in files:
+        folders.setdefault(path.parent, []).append(path)
+    return folders
