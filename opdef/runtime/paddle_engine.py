@@ -56,6 +56,7 @@ class PaddleSession:
         inference = import_paddle()
         with _reported(), captured_output() as log:
             self._predictor = inference.create_predictor(_config(inference, path, passes, without, onednn))
+        self.inputs: list[str] = self._predictor.get_input_names()
         pieces = _PASS.split("".join(log))
         logged = list(zip(pieces[1::2], pieces[2::2], strict=True))
         # From the log, which is the only account of what really ran. Some passes never report a match.
@@ -66,7 +67,7 @@ class PaddleSession:
         """The outputs, in the file's order, under the names that Paddle gives them."""
         predictor = self._predictor
         with _reported(), captured_output():
-            for name in predictor.get_input_names():
+            for name in self.inputs:
                 predictor.get_input_handle(name).copy_from_cpu(np.array(inputs[name], order="C"))
             predictor.run()
             return {

@@ -1,0 +1,117 @@
+"""`opdef probe`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, chatter, format_option, progress, say, say_json
+
+if TYPE_CHECKING:
+    from opdef.validator.probe import ProbeResult
+
+_SHOWN_ITEMS = 20
+_POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
+
+
+@click.command()
+@click.argument("target")
+@click.option(
+    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder for findings."
+)
+@click.option("--seconds", type=_POSITIVE_SECONDS, help="Stop after this long. [default: 60, unless --cases]")
+@click.option(
+    "--cases", type=click.IntRange(1), help="Stop after this many. With --seed, the run is deterministic."
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the cases and inputs."
+)
+@click.option(
+    "--graph",
+    "graphs",
+    multiple=True,
+    metavar="MODEL",
+    help="Also start from this model, or these of a folder.",
+)
+@click.option(
+    "--builtin-graphs/--no-builtin-graphs", default=True, help="Whether to start from opdef's own graphs."
+)
+@click.option(
+    "--dialect",
+    type=click.Choice(["onnx", "paddle"]),
+    help="What the target takes. [default: onnx, or for passes their own]",
+)
+@click.option("--workers", type=click.IntRange(1, 32), help="Local processes. [default: one a core, up to 8]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
+@click.option(
+    "--timeout",
+    type=_POSITIVE_SECONDS,
+    default=20.0,
+    show_default=True,
+    help="Seconds before the target counts as hung.",
+)
+@click.option("--max-findings", type=click.IntRange(1), help="Stop at this many findings.")
+@format_option
+@click.pass_context
+def probe(context: click.Context, target: str, out: Path, format_: str, **options: Any) -> None:
+    """Look for valid graphs that a pass or an optimiser breaks.
+
+    TARGET is `opdef` or some of its passes, onnxoptimizer, onnxscript, onnxslim, onnxsim, onnxruntime, paddle,
+    a `module:name` that is a pass or a function from model to model, or a command with {input} and {output}.
+
+    \b
+    Example:
+        opdef probe onnxoptimizer --seconds 35 --out findings
+    """
+    from opdef.validator import probe as prober
+
+    seen: list[ProbeResult] = []
+    announced = 0
+    with progress(f"probing {target}") as advance:
+
+        def follow(result: ProbeResult) -> None:
+            nonlocal announced
+            seen[:] = [result]
+            for finding in result.findings[announced:]:
+                chatter(f"found after {result.seconds:.0f} s: {finding.pass_name}, {finding.verdict}")
+            announced = len(result.findings)
+            if options["cases"]:
+                advance(result.cases, options["cases"])
+            else:
+                advance(result.seconds, options["seconds"] or prober.campaign.DEFAULT_SECONDS)
+
+        try:
+            result = prober.probe(target, out, progress=follow, **options)
+        except KeyboardInterrupt:
+            for partial in seen:
+                _present(partial, format_)
+            raise
+    _present(result, format_)
+    context.exit(FINDINGS if result.findings else CLEAN if result.conclusive else INCONCLUSIVE)
+
+
+def _present(result: ProbeResult, format_: str) -> None:
+    if format_ == "json":
+        say_json(result.as_json())
+        return
+    passes = list(dict.fromkeys(finding.pass_name for finding in result.findings))
+    for name in passes:
+        say(name, bold=True)
+        for finding in result.findings:
+            if finding.pass_name == name:
+                say(f"  {finding.verdict}: {finding.situation}", fg="red")
+                say(f"    {finding.message}")
+                say(f"    {finding.script or finding.model}")
+        say()
+    for line in result.summary(_SHOWN_ITEMS):
+        say(line)
+    if result.findings:
+        say(f"Findings: {len(result.findings)}. Passes at fault: {len(passes)}.", bold=True)
+    elif result.conclusive:
+        say("No findings.", bold=True)
+    else:
+        say(
+            "Inconclusive: the target never fired. Give it a graph that it rewrites, with --graph.", bold=True
+        )

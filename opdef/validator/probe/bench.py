@@ -1,0 +1,179 @@
+"""The work that runs in a sandbox, since any step of it can crash: building a case and trying the target on it."""
+
+import random
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from opdef.errors import InputError, OpdefError
+from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation
+from opdef.validator.probe.exhibit import exhibit
+from opdef.validator.probe.graphs import sketches
+from opdef.validator.probe.graphs.sketch import arbitrary, build, x
+from opdef.validator.probe.job import Description, Job, Survey
+from opdef.validator.probe.judge import judge
+from opdef.validator.probe.oracles import oracle_for
+from opdef.validator.probe.sandbox import RESULT, TARGET
+from opdef.validator.probe.specimen import Specimen, sites
+from opdef.validator.probe.stored import Stored
+from opdef.validator.probe.subject import Subject
+from opdef.validator.probe.targets import resolve
+from opdef.validator.probe.targets.base import Hung, Target
+from opdef.validator.probe.targets.own import Function
+from opdef.validator.probe.vary import variations, vary
+from opdef.validator.probe.vary.fit import fit
+from opdef.validator.samples import sample_inputs
+
+MESSAGE_LENGTH = 300
+_DYNAMIC_SIZE = 2
+_SIMPLEST = ""  # the name of a graph that every target must be able to take
+
+
+class Bench:
+    def __init__(self, job: Job, announce: Callable[[str], None] = lambda stage: None) -> None:
+        np.seterr(all="ignore")
+        self.job, self.announce = job, announce
+        self.target: Target = resolve(job.target, job.dialect, job.timeout)
+        self.specimen = lru_cache(512)(self._specimen)
+        self.subject = lru_cache(16)(self._subject)
+
+    def describe(self) -> Description:
+        """Check that the target and the user's graphs work at all, and list the starting cases."""
+        target, job = self.target, self.job
+        for mode in target.modes:
+            self._check_target(Case(_SIMPLEST, mode))
+        starts = []
+        for name, stored in job.graphs.items():
+            cases = [Case(name, mode) for mode in target.modes if mode.format == stored.format]
+            if not cases:
+                raise InputError(f"{name}: {target.name} does not take {stored.format} files")
+            try:
+                self.subject(cases[0])
+            except Exception as error:
+                raise InputError(f"{name}: cannot be a starting graph: {_brief(str(error))}") from None
+            starts += cases
+        if job.builtin_graphs:
+            starts += [Case(name, mode) for mode in target.modes for name in sketches(mode.dialect)]
+        return Description(target.name, target.version, starts, target.batch)
+
+    def _check_target(self, case: Case) -> None:
+        trial = self.trial(case)
+        if trial.status == "crash" and isinstance(self.target, Function) and self.target.takes_proto:
+            self.target.takes_proto = False  # with no annotation, only trying tells which it wants
+            self.target.takes_proto = self.trial(case).status == "crash"
+            trial = trial if self.target.takes_proto else self.trial(case)
+        if trial.status == "rejected":
+            raise OpdefError(f"the oracle cannot run a graph of one addition: {trial.message}")
+        if trial.status == "crash":
+            raise InputError(f"{self.target.name} fails on a graph of one addition: {trial.message}")
+
+    def _specimen(self, case: Case) -> Specimen:
+        if case.variations:
+            specimen = self.specimen(case._replace(variations=case.variations[:-1])).copy()
+            vary(specimen, case.variations[-1])
+            return specimen
+        if stored := self.job.graphs.get(case.graph):
+            specimen = _users_specimen(stored)
+        else:
+            sketch = sketches(case.mode.dialect)[case.graph] if case.graph else x(2, 3) + x(2, 3)
+            model, examples = build(sketch, case.mode.dialect), {}
+            for value in model.graph.inputs:
+                shape = tuple(
+                    dim if isinstance(dim, int) else _DYNAMIC_SIZE for dim in value.meta.shape or ()
+                )
+                examples[value.name] = arbitrary(value.name, shape, value.meta.dtype)
+            specimen = Specimen.of(model, examples)
+        fit(specimen)
+        return specimen
+
+    def _subject(self, case: Case) -> Subject:
+        oracle = oracle_for(case.mode.dialect, use_paddle=self.job.use_paddle)
+        return Subject(self.specimen(case), case.mode.format, oracle, self.job.seed)
+
+    def survey(self, case: Case) -> Survey:
+        specimen = self.specimen(case)
+        items = {f"{site.node.type}.{site.name}" for site in sites(specimen) if site.item}
+        return Survey(list(variations(specimen)), sorted(items))
+
+    def reductions(self, case: Case) -> list[Variation]:
+        return list(variations(self.specimen(case), shrinking=True))
+
+    def extend(self, case: Case, count: int, seed: int) -> Case:
+        """Add variations at random. Each place and kind is as likely as any other, however many values it has."""
+        chance = random.Random(seed)
+        for _ in range(count):
+            groups: dict[Variation, list[Variation]] = {}
+            for variation in variations(self.specimen(case)):
+                groups.setdefault(variation.place, []).append(variation)
+            case = case.plus(chance.choice(chance.choice(list(groups.values()))))
+        return case
+
+    def passes(self, mode: Mode) -> list[str]:
+        return self.target.passes(self.subject(Case(_SIMPLEST, mode)).stored, mode)
+
+    def trial(self, case: Case, skip: tuple[str, ...] = ()) -> Trial:
+        try:
+            subject = self.subject(case)
+        except Exception as error:  # ours, onnx's and the oracle's alike
+            return Trial("rejected", _brief(f"{type(error).__name__}: {error}"))
+        trial = self._attempt(subject, case.mode, skip)
+        return trial._replace(message=_brief(trial.message))
+
+    def _attempt(self, subject: Subject, mode: Mode, skip: tuple[str, ...]) -> Trial:
+        def failure(trial: Trial) -> Trial:
+            return trial if subject.is_defined(subject.runs[0]) else Trial("rejected", "it is ill-formed")
+
+        self.announce(TARGET)
+        try:
+            result, fired, effect = self.target.apply(subject.stored, mode, skip)
+        except Hung:
+            return Trial.hang(self.job.timeout)
+        except (Exception, SystemExit) as error:
+            return failure(Trial("crash", _root_cause(error)))
+        if result is None:
+            return Trial("passed")
+        self.announce(RESULT)
+        if isinstance(result, Stored):
+            try:
+                if result.format == "onnx":
+                    import onnx
+
+                    onnx.checker.check_model(result.files[result.name], full_check=True)
+                result = subject.oracle(result)
+            except Exception as error:
+                return failure(Trial("invalid", f"the result is not a valid model: {error}", fired, effect))
+        return (judge(subject, result) or Trial("passed"))._replace(fired=fired, effect=effect)
+
+    def is_defined(self, case: Case) -> bool:
+        subject = self.subject(case)
+        return subject.is_defined(subject.runs[0])
+
+    def exhibit(self, case: Case, trial: Trial, blamed: str) -> Exhibit:
+        return exhibit(self.subject(case), case.mode, trial, self.target, blamed, self.job.timeout)
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ and not isinstance(error, OpdefError):
+        error = error.__cause__
+    return f"{type(error).__name__}: {error}"
+
+
+def _brief(message: str) -> str:
+    return " ".join(message.split())[:MESSAGE_LENGTH]
+
+
+def _users_specimen(stored: Stored) -> Specimen:
+    model = stored.load()
+    if model.dialect == "onnx":
+        # The file's declarations would not be true of a varied graph.
+        model.graph.origin = None
+        for value in model.graph.values():
+            value.origin = None if value.meta.dtype is not None or value.producer else value.origin
+    defaults = {value.name: value.weight.array for value in model.graph.inputs if value.weight}
+    specimen = Specimen.of(model, sample_inputs(model)[0] | defaults)
+    # Integers may be indices, whose range the sample respects.
+    specimen.held = {name for name, data in specimen.examples.items() if data.dtype.kind not in "fb"} | {
+        *defaults
+    }
+    return specimen

@@ -1,0 +1,130 @@
+"""What a run found, and the file that keeps it."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from opdef.errors import InputError
+from opdef.files import write_files
+
+FILE_NAME = "findings.json"
+FORMAT_VERSION = 1
+
+_PATHS = ("model", "inputs", "script")
+
+
+@dataclass
+class Finding:
+    verdict: str  # "wrong", "invalid" or "crash"
+    pass_name: str  # the target's own name, where it has no passes to tell apart
+    op: str  # the guilty op, node and item; empty where the failure needs no such variation
+    node: str
+    item: str
+    message: str
+    graph: str  # the starting graph
+    variations: list[str]  # those that the failure needs
+    listing: str  # the shrunk graph, as text
+    model: Path
+    inputs: Path
+    script: Path | None  # None for a target that cannot be imported by name
+    cases: int = 1  # how many failed for this cause
+
+    @property
+    def situation(self) -> str:
+        return f"{self.graph}, {'; '.join(self.variations) or 'as it stands'}"
+
+    def __str__(self) -> str:
+        return f"{self.pass_name}, {self.verdict}: {self.situation}\n{self.message}"
+
+
+@dataclass
+class ProbeResult:
+    target: str
+    target_version: str
+    seed: int
+    seconds: float = 0.0
+    cases: int = 0
+    valid: int = 0  # the cases whose original is valid and runs on the oracle
+    fired: int = 0  # the valid cases that the target changed or failed on
+    graphs: int = 0  # the starting graphs tried, in each format
+    graphs_fired: int = 0
+    passes: dict[str, int] = field(default_factory=dict)  # how often each fired, where the target says
+    # For each def item, as "op.item", of the graphs on which the target fired: the valid cases that varied it.
+    varied: dict[str, int] = field(default_factory=dict)
+    unrepeatable: int = 0  # failures that a replay did not show again, and that are therefore not findings
+    interrupted: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether a lack of findings would mean anything."""
+        return self.fired > 0
+
+    def summary(self, shown: int) -> list[str]:
+        """What was tried, in a few lines that each name at most `shown` things."""
+
+        def listed(names: list[str]) -> str:
+            return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+
+        target = f"{self.target} {self.target_version}".strip()
+        lines = [
+            f"{target}: {self.cases:,} cases in {self.seconds:.0f} s, {self.valid:,} of them valid.",
+            f"It fired on {self.fired:,}, made from {self.graphs_fired} of the {self.graphs} starting graphs tried.",
+        ]
+        if self.passes.keys() - {self.target}:
+            counts = Counter(self.passes).most_common()
+            lines.append(f"Fired: {listed([f'{name} ({count:,})' for name, count in counts])}.")
+        varied = [item for item, count in Counter(self.varied).most_common() if count]
+        if varied:
+            lines.append(
+                f"Varied {len(varied)} of the {len(self.varied)} def items of those graphs: {listed(varied)}."
+            )
+        if untouched := [item for item, count in self.varied.items() if not count]:
+            lines.append(f"Not varied: {listed(untouched)}.")
+        if self.unrepeatable:
+            lines.append(f"Failures left out, since a replay did not show them again: {self.unrepeatable}.")
+        return lines
+
+    def as_json(self, relative_to: Path | None = None) -> dict[str, Any]:
+        document = {"version": FORMAT_VERSION, **asdict(self)}
+        for finding in document["findings"]:
+            finding["pass"] = finding.pop("pass_name")
+            for key in filter(finding.get, _PATHS):
+                finding[key] = str(finding[key].relative_to(relative_to) if relative_to else finding[key])
+        return document
+
+    def save(self, folder: Path) -> None:
+        text = json.dumps(self.as_json(relative_to=folder), indent=2)
+        write_files({folder / FILE_NAME: f"{text}\n".encode()})
+
+
+def read_findings(path: str | os.PathLike[str]) -> ProbeResult:
+    """Read a `findings.json`, or the folder that holds one."""
+    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{path}: has format version {document['version']}; this opdef reads {FORMAT_VERSION}"
+            )
+        findings = []
+        for entry in document["findings"]:
+            paths = {key: entry[key] and path.absolute().parent / entry[key] for key in _PATHS}
+            findings.append(_filled(Finding, {**entry, **paths, "pass_name": entry["pass"]}))
+        result: ProbeResult = _filled(ProbeResult, {**document, "findings": findings})
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
+    except KeyError as error:
+        raise InputError(f"{path}: not a findings file: it lacks {error}") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path}: not a findings file: {error}") from None
+    return result
+
+
+def _filled(record: type, entry: dict[str, Any]) -> Any:
+    return record(**{one.name: entry[one.name] for one in fields(record)})

@@ -1,0 +1,183 @@
+"""A process that runs a Bench and survives its crashes.
+
+It imports the target once, then forks a child to do the work, and forks another whenever that one dies.
+"""
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn
+
+from opdef.errors import InputError, OpdefError
+from opdef.validator.probe.job import Job
+
+# The stages of a call. If the child dies, the last one announced says whose fault that is.
+ORIGINAL, TARGET, RESULT = "original", "target", "result"
+
+# Our own steps and the oracle's get at least this long, whatever the target gets.
+OWN_SECONDS = 60.0
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+)
+_START = "import sys; sys.path[:] = sys.argv[2:]; from opdef.validator.probe.sandbox import main; main()"
+
+
+class Died(Exception):
+    def __init__(self, stage: str, status: int) -> None:
+        self.stage, self.timed_out = stage, status == -signal.SIGALRM
+        how = (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
+        super().__init__(f"the process {how}")
+
+
+class Failed(Exception):
+    """A method of the Bench raised."""
+
+
+class Sandbox:
+    def __init__(self, job: Job) -> None:
+        self._folder = tempfile.mkdtemp(prefix="opdef-probe-")
+        self._connection, theirs = Pipe()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._opening: Any = None
+        if isinstance(job.target, str):
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,
+            )
+            self._pid = self._process.pid
+            self._opening = (job, self._folder)
+        elif pid := os.fork():
+            self._pid = pid
+        else:
+            os.setsid()
+            self._connection.close()
+            _keep(theirs, job, self._folder)
+        theirs.close()
+        self._description: Any = None
+
+    def description(self) -> Any:
+        """Wait until the target is loaded. Raises OpdefError if it is unusable."""
+        if self._description is None:
+            if self._opening:
+                self._connection.send(self._opening)
+            try:
+                self._description = self._answer()
+            except Died as error:
+                raise InputError(f"the target fails on its first, simplest graphs: {error}") from None
+        return self._description
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.description()
+        self._connection.send((method, arguments))
+        return self._answer()
+
+    def renew(self) -> None:
+        """Go on in a new child, whose memory no earlier case has touched."""
+        with suppress(Died):
+            self.call("")
+
+    def _answer(self) -> Any:
+        stage = ORIGINAL
+        while True:
+            try:
+                tag, content = self._connection.recv()
+            except (EOFError, OSError):
+                raise OpdefError("a worker process ended unexpectedly") from None
+            if tag == "stage":
+                stage = content
+            elif tag == "died":
+                raise Died(stage, content)
+            elif tag == "raised":
+                raise content
+            else:
+                return content
+
+    def close(self) -> None:
+        """End the process and all that it started. Another thread's call then raises."""
+        for kill in (os.kill, os.killpg):  # a process just forked has no group of its own yet
+            with suppress(ProcessLookupError, PermissionError):
+                kill(self._pid, signal.SIGKILL)
+        if self._process:
+            self._process.wait()
+        else:
+            os.waitpid(self._pid, 0)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def main() -> NoReturn:
+    connection = Connection(int(sys.argv[1]))
+    _keep(connection, *connection.recv())
+
+
+def _keep(connection: Connection, job: Job, folder: str) -> NoReturn:
+    try:
+        _isolate(folder)
+        from opdef.validator.probe.bench import Bench
+
+        def announce(stage: str) -> None:
+            connection.send(("stage", stage))
+            # A command gets its own limit, so that it is stopped too.
+            signal.alarm(int(job.timeout + 2 if stage == TARGET else max(job.timeout, OWN_SECONDS)))
+
+        try:
+            bench = Bench(job)
+            description = bench.describe()
+        except OpdefError as error:
+            connection.send(("raised", error))
+        else:
+            connection.send(("returned", description))
+            bench.announce = announce
+            while True:
+                if not (child := os.fork()):
+                    _serve(connection, bench)
+                # Once the other end is closed, this raises and so ends the loop.
+                connection.send(("died", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+    except Exception as error:
+        with suppress(OSError, pickle.PicklingError):
+            connection.send(("raised", OpdefError(f"a worker failed: {type(error).__name__}: {error}")))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+        os._exit(0)
+
+
+def _isolate(folder: str) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    tempfile.tempdir = os.environ["TMPDIR"] = folder
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(null, stream)
+    sys.stdout = sys.stderr = os.fdopen(null, "w")
+
+
+def _serve(connection: Connection, bench: Any) -> NoReturn:
+    try:
+        while True:
+            method, arguments = connection.recv()
+            if not method:
+                break
+            signal.alarm(int(OWN_SECONDS))
+            try:
+                answer = ("returned", getattr(bench, method)(*arguments))
+            except Exception as error:
+                answer = ("raised", Failed(f"{type(error).__name__}: {error}"))
+            signal.alarm(0)
+            connection.send(answer)
+    finally:
+        os._exit(0)

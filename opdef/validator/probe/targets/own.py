@@ -1,0 +1,123 @@
+"""Passes written with opdef, and a user's function or command."""
+
+import inspect
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Collection, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from opdef.errors import InputError
+from opdef.graph import Model
+from opdef.rewrite import Pass, apply_passes
+from opdef.validator.probe.case import Mode
+from opdef.validator.probe.stored import Stored
+from opdef.validator.probe.targets.base import MODES, Applied, Hung, Target
+
+
+class Passes(Target):
+    def __init__(self, name: str, passes: Sequence[Pass], reference: str | None, dialect: str | None) -> None:
+        self.name, self.version = name, version("opdef")
+        self._passes, self._reference = passes, reference
+        dialects = {one for member in passes for one in member.dialects if dialect in (None, one)}
+        if not dialects:
+            raise InputError(f"{name} has no pass{f' for {dialect}' if dialect else ''}")
+        self.modes = tuple(mode for one in sorted(dialects) for mode in MODES[one])
+
+    def passes(self, stored: Stored, mode: Mode) -> list[str]:
+        rules = [rule.name for one in self._passes if mode.dialect in one.dialects for rule in one.rules]
+        return list(dict.fromkeys(rules))
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        passes = [
+            Pass(one.name, [rule for rule in one.rules if rule.name not in skip]) for one in self._passes
+        ]
+        outcome = apply_passes(stored.load(), passes)
+        fired = tuple(dict.fromkeys(rewrite.rule for rewrite in outcome.rewrites))
+        return Applied(Stored.of(outcome.model) if fired else None, fired, fired)
+
+    def script(self) -> str | None:
+        return self._reference and (
+            "import opdef\nfrom opdef.passes import find_passes\nfrom opdef.rewrite import apply_passes\n\n"
+            f"opdef.save(apply_passes(opdef.load(path), find_passes({self._reference!r})).model, result)"
+        )
+
+
+class Function(Target):
+    """It gets an `onnx.ModelProto`, or else an opdef Model. It returns one too, or changes it in place."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], lookup: str | None, dialect: str | None
+    ) -> None:
+        self.name, self.modes = name, MODES[dialect or "onnx"]
+        self._function, self._lookup = function, lookup
+        self.takes_proto = dialect != "paddle" and not _asks_for_model(function)
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        given = stored.proto() if self.takes_proto else stored.load()
+        returned = self._function(given)
+        model = given if returned is None else returned
+        if not isinstance(model, Model) and type(model).__name__ != "ModelProto":
+            raise TypeError(f"it returned a {type(model).__name__}, not a model")
+        return self.rewritten(
+            stored, Stored.of(model) if isinstance(model, Model) else Stored.of_proto(model)
+        )
+
+    def script(self) -> str | None:
+        if self._lookup is None:
+            return None
+        library = "onnx" if self.takes_proto else "opdef"
+        return (
+            f"{'' if self.takes_proto else 'import opdef'}\n{self._lookup}\n"
+            f"model = {library}.load(path)\n{library}.save(function(model) or model, result)"
+        ).lstrip()
+
+
+def _asks_for_model(function: Callable[..., Any]) -> bool:
+    try:
+        annotation = next(iter(inspect.signature(function).parameters.values())).annotation
+    except (ValueError, StopIteration):
+        return False
+    return annotation is Model or str(annotation).rpartition(".")[2] == "Model"
+
+
+class Command(Target):
+    """Run with no shell. `{input}` and `{output}` stand for the two paths, which otherwise come last."""
+
+    batch = 1
+
+    def __init__(self, line: str, dialect: str | None, timeout: float) -> None:
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise InputError(f"cannot split the command {line!r}: {error}") from None
+        if not words or not shutil.which(words[0]):
+            raise InputError(f"cannot find the program of the command {line!r}")
+        missing = [mark for mark in ("{input}", "{output}") if mark not in line]
+        self.name, self.modes = line, MODES[dialect or "onnx"]
+        self._words, self._timeout = words + missing, timeout
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        with stored.on_disk() as path:
+            result = path.with_stem("result")
+            words = [
+                word.replace("{input}", str(path)).replace("{output}", str(result)) for word in self._words
+            ]
+            try:
+                done = subprocess.run(words, capture_output=True, timeout=self._timeout, check=False)
+            except subprocess.TimeoutExpired:
+                raise Hung from None
+            if done.returncode or not result.is_file():
+                last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                ending = f"exited with status {done.returncode}" if done.returncode else "wrote no model"
+                raise RuntimeError(f"the command {ending}: {last_words}".rstrip(": "))
+            return self.rewritten(stored, Stored.read(result, stored.format))
+
+    def script(self) -> str:
+        return (
+            f"import subprocess\n\nwords = {self._words!r}\n"
+            'words = [word.replace("{input}", str(path)).replace("{output}", str(result)) for word in words]\n'
+            f"subprocess.run(words, cwd={str(Path.cwd())!r}, check=True, timeout={self._timeout!r})"
+        )
