@@ -136,7 +136,11 @@ class Gate:
             required += folders
         for snapshot in dict.fromkeys(required):
             for domain, type in snapshot.names():
-                if (domain, type) in present or matches(type, [*self._exempt, *self.facts(domain).exempt]):
+                if (
+                    (domain, type) in present
+                    or matches(type, self._exempt)
+                    or self.facts(domain).is_exempt(type)
+                ):
                     continue
                 if op := snapshot.get(domain, type):
                     yield folders.get(snapshot, places[0][0].folder) / f"{type}{SUFFIX}", op

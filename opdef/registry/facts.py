@@ -11,7 +11,7 @@ from opdef.registry.text import FileError, did_you_mean, read_toml
 
 VERSION = 1
 
-_LISTS = ("framework_wide", "annotations", "exempt", "side_effects")
+_LISTS = ("framework_wide", "annotations", "exempt", "declared_in_cpp", "side_effects")
 # Each maps op names, separated by spaces and with * for any text, to a table by item name.
 _TABLES = ("def", "extra", "legal", "inert", "random", "renamed")
 
@@ -23,7 +23,8 @@ class Facts:
         self.documents = list(documents)
         self.framework_wide = frozenset(self._list("framework_wide"))
         self.annotations = frozenset(self._list("annotations"))
-        self.exempt = self._list("exempt")
+        self.declared_in_cpp = self._list("declared_in_cpp")
+        self._exempt = self._list("exempt")
         self._side_effects = self._list("side_effects")
         self.newest = {op: v for document in self.documents for op, v in document.get("newest", {}).items()}
         self._tables = {
@@ -38,6 +39,9 @@ class Facts:
         return [
             word for document in self.documents for text in document.get(name, ()) for word in text.split()
         ]
+
+    def is_exempt(self, op: str) -> bool:
+        return matches(op, self._exempt)
 
     def has_side_effects(self, op: str) -> bool:
         return matches(op, self._side_effects)
@@ -76,6 +80,8 @@ class Facts:
             return "framework-wide"
         if key[0] == "attrs" and key[1] in op.schemas[-1].hints:
             return "a run-time hint"
+        if key[0] == "attrs" and key[1] in self.annotations:
+            return "a note that no kernel reads"
         return None
 
     def _get(self, table: str, op: str) -> dict[str, Any]:

@@ -169,9 +169,9 @@ def _plain(value: Any, nested: bool = False) -> Any:
     return value
 
 
-def _jsonable(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_jsonable, value))
+        return list(map(jsonable, value))
     return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -181,7 +181,7 @@ def _encode_op(op: History) -> dict[str, Any]:
         record: dict[str, Any] = {"since": schema.since, "deprecated": schema.deprecated}
         for kind in KINDS:
             record[kind] = [_encode_item(item) for item in schema.items.values() if item.kind == kind]
-        record["hints"] = {name: _jsonable(value) for name, value in sorted(schema.hints.items())}
+        record["hints"] = {name: jsonable(value) for name, value in sorted(schema.hints.items())}
         schemas.append({name: value for name, value in record.items() if value})
     return {"domain": op.domain, "type": op.type, "newest": op.newest, "schemas": schemas}
 
@@ -196,4 +196,4 @@ def _encode_item(item: Item) -> dict[str, Any]:
         "dtypes": " ".join(item.dtypes),
     }
     record = {name: value for name, value in record.items() if value}
-    return record if item.default is None else record | {"default": _jsonable(item.default)}
+    return record if item.default is None else record | {"default": jsonable(item.default)}

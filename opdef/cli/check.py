@@ -1,0 +1,49 @@
+"""`opdef check`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from opdef.cli.common import CLEAN, FINDINGS, chatter, format_option, say, say_json
+from opdef.cli.layers import layer_options
+
+
+@click.command()
+@click.argument("model", type=click.Path(path_type=Path))
+@format_option
+@layer_options
+def check(model: Path, format_: str) -> None:
+    """Report the nodes of a model that break their OpDef.
+
+    \b
+    Example:
+      opdef check model.onnx
+    """
+    from opdef.graph import load
+    from opdef.graph.conformance import model_violations
+
+    loaded = load(model)
+    findings: list[dict[str, Any]] = [
+        {
+            "severity": "error",
+            "node": node.label,
+            "domain": node.domain,
+            "op": node.type,
+            **violation._asdict(),
+        }
+        for node, violation in model_violations(loaded)
+    ]
+    if format_ == "json":
+        say_json({"findings": findings})
+    else:
+        causes: dict[tuple[str, str, str], list[str]] = {}
+        for finding in findings:
+            causes.setdefault((finding["rule"], finding["op"], finding["message"]), []).append(
+                finding["node"]
+            )
+        for (rule, op, message), nodes in causes.items():
+            others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
+            say(f"{model}: error[{rule}] {op} {nodes[0]!r}{others}: {message}")
+    chatter(f"nodes: {sum(1 for _ in loaded.graph.walk()):,}; errors: {len(findings):,}")
+    click.get_current_context().exit(FINDINGS if findings else CLEAN)
