@@ -72,7 +72,7 @@ def per_channel(constant: Array, rank: int, axis: int, channels: int) -> Array |
 
 
 def scale_along(weights: Array, gain: Array, axis: int = 0) -> Array:
-    """Fold a gain into weights whose `axis` is the output channel: a filter (0) or a right-hand matrix (-1)."""
+    """Fold a gain into weights whose `axis` is the output channel: 0 for a filter, -1 for a matrix."""
     shape = [1] * weights.ndim
     shape[axis] = gain.size
     return _scaled(weights, gain.reshape(shape))
@@ -167,6 +167,14 @@ def same_dim(a: Dim, b: Dim) -> bool:
 
 def same_shape(a: Shape | None, b: Shape | None) -> bool:
     return a is not None and a == b and None not in a
+
+
+def broadcasts_into(shape: Shape | None, target: Shape | None) -> bool:
+    """Whether broadcasting with a tensor of `shape` leaves one of `target` as it is, in every run."""
+    if shape is None or target is None:
+        return shape == ()
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(dim == 1 or same_dim(dim, other) for dim, other in pairs)
 
 
 def same_shape_given_size(a: Shape | None, b: Shape | None) -> bool:

@@ -1,5 +1,31 @@
-"""The passes for ONNX models."""
+"""The passes for ONNX models. Where rules of several passes fit a node, the first pass here wins."""
 
-from opdef.rewrite import Pass
+from opdef.passes.onnx import (
+    activations,
+    affine,
+    branches,
+    casts,
+    layer_norm,
+    layout,
+    matmul,
+    noop,
+    padding,
+    shapes,
+    slices,
+)
 
-PASSES: tuple[Pass, ...] = ()
+__all__ = ["PASSES"]
+
+PASSES = (
+    *noop.PASSES,
+    *branches.PASSES,
+    *casts.PASSES,
+    *shapes.PASSES,
+    *layout.PASSES,
+    *slices.PASSES,
+    *padding.PASSES,
+    *matmul.PASSES,
+    *affine.PASSES,
+    *activations.PASSES,
+    *layer_norm.PASSES,
+)

@@ -1,0 +1,166 @@
+"""Merging Clip and Relu, and recognising LogSoftmax and Gelu."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdef.passes.algebra import broadcasts_into
+from opdef.passes.onnx.guards import INTEGERS, SINGLE, WIDE, binary, opset
+from opdef.rewrite import (
+    ABSENT,
+    ANY,
+    FLOATS,
+    PRIVATE,
+    Builder,
+    Constraint,
+    Match,
+    Near,
+    NodeView,
+    Number,
+    OneOf,
+    OpCompat,
+    Pass,
+    Rule,
+    Same,
+    Tensor,
+    Value,
+    Where,
+    kept,
+    rule,
+)
+
+BOUND = ABSENT | Number()
+NUMBERS = Tensor(dtype=(*FLOATS, *INTEGERS))
+
+
+def _clamp(x: Constraint, result: Constraint) -> OpCompat:
+    return OpCompat(
+        ("Clip", "Relu"),
+        inputs={"input": x, "X": x, "min": BOUND, "max": BOUND},
+        outputs={"output": result, "Y": result},
+    )
+
+
+first_clamp = _clamp(NUMBERS, PRIVATE)
+
+
+def _bounds(view: NodeView, dtype: Any) -> tuple[Any, Any]:
+    if view.type == "Relu":
+        return 0, math.inf
+    # A Clip with no bound still brings an infinity down to the largest finite number.
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    low, high = (
+        view.const(name).item() if view.has(name) else np.asarray(limit).item()
+        for name, limit in (("min", limits.min), ("max", limits.max))
+    )
+    return low, high
+
+
+@rule(_clamp(first_clamp["output"] | first_clamp["Y"], ANY))
+def merge_clips(m: Match, new: Builder) -> Value:
+    first = m[first_clamp]
+    if first.type == m.root.type == "Relu":
+        return first.output()
+    x = first.input("X" if first.type == "Relu" else "input")
+    (low, high), (floor, ceiling) = (_bounds(view, x.meta.dtype) for view in (first, m.root))
+    # Each takes the maximum first, so crossed bounds give the upper one.
+    low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
+    return new.op(
+        "Clip", {"input": x, "min": np.array(low, x.meta.dtype), "max": np.array(high, x.meta.dtype)}
+    )
+
+
+# In float16, Softmax already underflows where logits are 17 apart. In float32 it takes 104.
+softmax = OpCompat(
+    "Softmax", inputs={"input": Tensor(dtype=WIDE)}, attrs=kept("axis"), outputs={"output": PRIVATE}
+)
+
+MAX_LOGIT_CONSTANT = 16
+_MAX_LOGIT_NODES = 8
+
+
+def _logits_are_tame(m: Match) -> bool:
+    """A mask or a low temperature makes Softmax give 0, whose Log is -inf while LogSoftmax stays finite."""
+    values = [m[softmax].input("input")]
+    for value in values:
+        node = value.producer
+        if (
+            node is None
+            or node.type not in ("Add", "Sub", "Mul", "Div", "Where")
+            or len(values) > _MAX_LOGIT_NODES
+        ):
+            continue
+        for operand in node.input_values:
+            if (data := operand.const) is None:
+                values.append(operand)
+            elif node.type == "Div" and operand in node.inputs["B"]:
+                if not (np.abs(data) >= 1 / MAX_LOGIT_CONSTANT).all():
+                    return False
+            elif not (np.abs(data) <= MAX_LOGIT_CONSTANT).all():
+                return False
+    return True
+
+
+@rule(
+    OpCompat("Log", inputs={"input": softmax["output"]}, outputs={"output": ANY}),
+    Where("no mask or large factor makes the Softmax underflow", _logits_are_tame),
+)
+def fuse_softmax_log(m: Match, new: Builder) -> Value:
+    # The two ops changed the meaning and the default of `axis` together, in opset 13.
+    return new.op("LogSoftmax", {"input": m[softmax].input("input")}, {"axis": m[softmax].attr("axis")})
+
+
+def _unary(op: str, operand: Constraint) -> OpCompat:
+    return OpCompat(op, inputs={"input": operand}, outputs={"output": PRIVATE})
+
+
+def _about(number: float) -> Constraint:
+    return SINGLE & Near(number)
+
+
+x = Same("x", Tensor(dtype="float32"))  # onnxruntime has Gelu for no wider type
+HALF, ONE = SINGLE & OneOf(0.5), SINGLE & OneOf(1)
+
+erf = _unary(
+    "Erf", binary("Div", x, _about(math.sqrt(2)))["C"] | binary("Mul", x, _about(math.sqrt(0.5)))["C"]
+)
+cube = (
+    OpCompat("Pow", inputs={"X": x, "Y": SINGLE & OneOf(3)}, outputs={"Z": PRIVATE})["Z"]
+    | binary("Mul", x, binary("Mul", x, x)["C"])["C"]
+)
+polynomial = binary("Add", x, binary("Mul", cube, _about(0.044715))["C"])
+tanh = _unary("Tanh", binary("Mul", polynomial["C"], _about(math.sqrt(2 / math.pi)))["C"])
+gate = binary("Add", erf["output"] | tanh["output"], ONE)["C"]
+
+
+def _constants_grow_nothing(m: Match) -> bool:
+    operands = (value for _, view in m.views for value in view.node.input_values)
+    return all(broadcasts_into(value.meta.shape, m[x].meta.shape) for value in operands if value.is_const)
+
+
+def _gelu_rule(name: str, a: Constraint, b: Constraint) -> Rule:
+    def fuse(m: Match, new: Builder) -> Value:
+        return new.op("Gelu", {"X": m[x]}, {"approximate": "tanh" if tanh in m else None})
+
+    where = Where("no constant has a higher rank than x", _constants_grow_nothing)
+    return Rule(name, binary("Mul", a, b, ANY), fuse, (where,), lambda m: opset(m) >= 20)
+
+
+PASSES = (
+    Pass("clip_relu", [merge_clips], "Merge a run of Clip and Relu into one node."),
+    Pass(
+        "softmax_log",
+        [fuse_softmax_log],
+        "Fuse Softmax and Log into LogSoftmax, which stays finite where the pair would underflow to -inf.",
+    ),
+    Pass(
+        "gelu",
+        [
+            _gelu_rule("fuse_gelu", binary("Mul", x, gate)["C"], HALF),
+            _gelu_rule("fuse_gelu_halved_input", binary("Mul", x, HALF)["C"], gate),
+            _gelu_rule("fuse_gelu_halved_gate", x, binary("Mul", gate, HALF)["C"]),
+        ],
+        "Recognise Gelu, written with Erf or Tanh, from opset 20.",
+    ),
+)

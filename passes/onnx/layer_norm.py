@@ -1,0 +1,139 @@
+"""Recognising LayerNormalization: first the normalisation alone, then the scale and the bias after it."""
+
+import math
+
+import numpy as np
+
+from opdef.passes.algebra import broadcasts_into, narrow
+from opdef.passes.onnx.guards import CONSTANT, RANKED, SINGLE, WIDE, binary, opset, positive_axes
+from opdef.rewrite import (
+    ABSENT,
+    ANY,
+    PRIVATE,
+    Builder,
+    Const,
+    Constraint,
+    Match,
+    NodeView,
+    Number,
+    OneOf,
+    OpCompat,
+    Pass,
+    Same,
+    Tensor,
+    Value,
+    Where,
+    kept,
+    rule,
+)
+
+MAX_SCALE_SIZE = 1 << 18
+
+
+def _mean(data: Constraint) -> OpCompat:
+    return OpCompat(
+        "ReduceMean",
+        inputs={"data": data, "axes": Const(rank=1)},
+        attrs={"keepdims": OneOf(1), "noop_with_empty_axes": ANY},  # there are axes, so it cannot matter
+        outputs={"reduced": PRIVATE},
+    )
+
+
+# LayerNormalization takes its statistics in float32, whatever the type of its input.
+x = Same("x", Tensor(dtype="float32") & RANKED)
+mean = _mean(x)
+centred = binary("Sub", x, mean["reduced"])["C"]
+power = OpCompat("Pow", inputs={"X": centred, "Y": SINGLE & OneOf(2)}, outputs={"Z": PRIVATE})
+variance = _mean(power["Z"] | binary("Mul", centred, centred)["C"])
+steadied = binary("Add", variance["reduced"], SINGLE & Number(at_least=0))
+deviation = OpCompat("Sqrt", inputs={"X": steadied["C"]}, outputs={"Y": PRIVATE})
+inverse = OpCompat("Reciprocal", inputs={"X": deviation["Y"]}, outputs={"Y": PRIVATE})
+
+
+def _axes(view: NodeView) -> list[int]:
+    return sorted(positive_axes(view.attr("axes"), view.input("data").meta.rank))
+
+
+def _reduces_last_axes(m: Match) -> bool:
+    axes = _axes(m[mean])
+    return bool(axes) and axes == _axes(m[variance]) == list(range(axes[0], m[x].meta.rank or 0))
+
+
+def _normalised_shape(m: Match) -> list[int]:
+    """With 0 for a size that is not known."""
+    return [dim if isinstance(dim, int) else 0 for dim in (m[x].meta.shape or ())[_axes(m[mean])[0] :]]
+
+
+def _constants_grow_nothing(m: Match) -> bool:
+    constants = [m[steadied].const("B"), *([m[power].const("Y")] if power in m else [])]
+    return all(broadcasts_into(constant.shape, m[x].meta.shape) for constant in constants)
+
+
+NORMALISES = (
+    Where("both means are over the same last axes", _reduces_last_axes),
+    Where(
+        f"those axes are known to hold 1 to {MAX_SCALE_SIZE} elements",
+        lambda m: 0 < math.prod(_normalised_shape(m)) <= MAX_SCALE_SIZE,
+    ),
+    Where("no constant has a higher rank than x", _constants_grow_nothing),
+)
+
+
+def _normalised(m: Match, new: Builder) -> Value:
+    shape = _normalised_shape(m)
+    attrs = {"axis": -len(shape), "epsilon": m[steadied].const("B").item()}
+    return new.op("LayerNormalization", {"X": m[x], "Scale": np.ones(shape, np.float32)}, attrs)
+
+
+@rule(binary("Div", centred, deviation["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17)
+def fuse_layer_norm(m: Match, new: Builder) -> Value:
+    return _normalised(m, new)
+
+
+@rule(binary("Mul", centred, inverse["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17)
+def fuse_layer_norm_reciprocal(m: Match, new: Builder) -> Value:
+    return _normalised(m, new)
+
+
+norm = OpCompat(
+    "LayerNormalization",
+    inputs={"X": RANKED, "Scale": Const(dtype=WIDE), "B": ABSENT | Const()},
+    attrs=kept("epsilon", "stash_type") | {"axis": Number()},
+    outputs={"Y": PRIVATE, "Mean": ABSENT, "InvStdDev": ABSENT},
+)
+
+
+def _fits_the_scale(m: Match) -> bool:
+    shape, scale = m[norm].input("X").meta.shape or (), m[norm].const("Scale").shape
+    padded = (1,) * (len(shape) - len(scale)) + scale
+    operands = [m.root.const("B"), *([m[norm].const("B")] if m[norm].has("B") else [])]
+    return scale == shape[m[norm].attr("axis") :] and all(broadcasts_into(c.shape, padded) for c in operands)
+
+
+@rule(
+    binary(("Mul", "Add"), norm["Y"], CONSTANT, ANY),
+    Where("the constant varies along the normalised axes alone", _fits_the_scale),
+)
+def fold_layer_norm_affine(m: Match, new: Builder) -> Value:
+    scale, constant = m[norm].const("Scale"), m.root.const("B").astype(np.float64)
+    bias = m[norm].const("B") if m[norm].has("B") else None
+
+    def stored(exact: np.ndarray) -> Value:
+        flat = np.broadcast_to(exact, np.broadcast_shapes(exact.shape, scale.shape))
+        return new.const(narrow(flat.reshape(scale.shape), scale.dtype))
+
+    with np.errstate(all="ignore"):
+        if m.root.type == "Add":
+            return new.clone(m[norm], B=stored(constant if bias is None else bias + constant))
+        return new.clone(
+            m[norm], Scale=stored(scale * constant), B=None if bias is None else stored(bias * constant)
+        )
+
+
+PASSES = (
+    Pass(
+        "layer_norm",
+        [fuse_layer_norm, fuse_layer_norm_reciprocal, fold_layer_norm_affine],
+        "Recognise LayerNormalization, with its scale and bias, from opset 17.",
+    ),
+)
