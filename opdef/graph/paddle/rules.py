@@ -1,27 +1,27 @@
 """What the readers and writers of both formats agree on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from opdef.errors import InputError
-from opdef.graph.ir import Node
 from opdef.graph.meta import MetaTensor, Shape
 
-MAX_GRAPH_BYTES = 256 << 20
+MAX_GRAPH_BYTES = 128 << 20
 MAX_NESTING = 32  # control flow within control flow
 MAX_RANK = 32
 
 _BATCH_NORMS = ("batch_norm", "sync_batch_norm")
 
 
-def statistics(node: Node) -> dict[str, str]:
+def statistics(type: str) -> dict[str, str]:
     """The outputs that Paddle stores in place of an input, each with that input."""
-    return {"MeanOut": "Mean", "VarianceOut": "Variance"} if node.type in _BATCH_NORMS else {}
+    return {"MeanOut": "Mean", "VarianceOut": "Variance"} if type in _BATCH_NORMS else {}
 
 
-def keeps_statistics(node: Node) -> bool:
+def keeps_statistics(type: str, attrs: Mapping[str, Any]) -> bool:
     """Whether a batch_norm only reads its statistics, so that they are still constants after it."""
-    is_test = node.attrs.get("is_test") and not node.attrs.get("trainable_statistics")
-    return node.type in _BATCH_NORMS and bool(is_test or node.attrs.get("use_global_stats"))
+    is_test = attrs.get("is_test") and not attrs.get("trainable_statistics")
+    return type.removesuffix("_") in _BATCH_NORMS and bool(is_test or attrs.get("use_global_stats"))
 
 
 def shape_of(dims: Iterable[int]) -> Shape:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.files import Content, write_files
-from opdef.graph.ir import Model, Node, Value, Weight
+from opdef.graph.ir import Model, Weight
 from opdef.graph.paddle import params
-from opdef.graph.paddle.dtypes import dtype_code
+from opdef.graph.paddle.convert import for_legacy, for_pir, with_inline_constants
 from opdef.graph.paddle.legacy.reader import read_legacy
 from opdef.graph.paddle.legacy.writer import write_legacy
+from opdef.graph.paddle.pir.reader import read_pir
+from opdef.graph.paddle.pir.writer import write_pir
 from opdef.graph.paddle.rules import MAX_GRAPH_BYTES
-from opdef.registry import PADDLE
 
 
 def read(path: Path) -> Model:
@@ -19,7 +20,7 @@ def read(path: Path) -> Model:
     if path.stat().st_size > MAX_GRAPH_BYTES:
         raise InputError(f"{path}: a graph file may have at most {MAX_GRAPH_BYTES >> 20} MiB")
     try:
-        model = read_legacy(path.read_bytes())
+        model = (read_pir if path.suffix.lower() == ".json" else read_legacy)(path.read_bytes())
     except (InputError, UnsupportedError) as error:
         raise type(error)(f"{path}: {error}") from None
     model.path = path
@@ -35,8 +36,9 @@ def write(model: Model, path: Path) -> None:
     """Replace the graph file and its weights file, both or neither."""
     try:
         if model.missing_weights:
-            model = _with_inline_constants(model)
-        graph, declared = write_legacy(model)
+            model = with_inline_constants(model)
+        is_json = path.suffix.lower() == ".json"
+        graph, declared = write_pir(for_pir(model)) if is_json else write_legacy(for_legacy(model))
         weights = {name: value.weight for name, value in declared.items() if value.weight is not None}
         contents: dict[Path, Content] = {path: graph}
         weights_path = path.with_suffix(".pdiparams")
@@ -72,21 +74,3 @@ def _holds(path: Path, weights: Mapping[str, Weight]) -> bool:
         return all(stream.read(len(chunk)) == chunk for chunk in params.chunks(weights)) and not stream.read(
             1
         )
-
-
-def _with_inline_constants(model: Model) -> Model:
-    """A weights file cannot hold only some of the weights, so those that passes made go into the graph."""
-    model = model.copy()
-    for graph in list(model.graph.graphs()):
-        for value in list(graph.weights):
-            if value.weight is not None:
-                del graph.weights[value]
-                graph.add(_assign_value(value, value.weight), before=graph.result.next)
-                value.weight = None
-    return model
-
-
-def _assign_value(value: Value, weight: Weight) -> Node:
-    array = weight.array
-    attrs = {"shape": list(array.shape), "dtype": dtype_code(array.dtype), "values": array.ravel().tolist()}
-    return Node(PADDLE, "assign_value", {}, {"Out": (value,)}, attrs)

@@ -62,6 +62,8 @@ def statement(op: OpDesc) -> Statement:
         {text(slot.parameter): slot.arguments[:] for slot in slots if slot.arguments}
         for slots in (op.inputs, op.outputs)
     )
+    if len(outputs) > 1:  # Messages call a node by its first output.
+        outputs = dict(sorted(outputs.items(), key=lambda slot: slot[0] not in ("Out", "Output", "Y", "out")))
     found = Statement(op, text(op.type), inputs, outputs, {}, [])
     for attr in op.attrs:
         name = text(attr.name)

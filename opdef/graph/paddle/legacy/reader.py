@@ -92,7 +92,7 @@ class _Reader:
         self.scopes = [self.root]
         self.feeds: list[tuple[int, Value]] = []
         self.fetches: list[tuple[int, str]] = []
-        self.unchanged: list[Value] = []  # outputs that only repeat an input
+        self.unchanged: dict[Value, Value] = {}  # outputs that only repeat an input, with that input
         self.place = ""
 
     def read(self) -> list[str]:
@@ -167,11 +167,11 @@ class _Reader:
         for name in implicit:
             if scope.find(name) is not None or scope.variable(name).desc.type.type == ARRAY:
                 node.inputs[IMPLICIT + name] = (read(name),)
-        repeated = _repeated(found, node)
+        repeated = _repeated(found)
         for slot, names in found.outputs.items():
             if slot in repeated:
                 node.outputs[slot] = tuple([Value(name) for name in names])
-                self.unchanged += node.outputs[slot]
+                self.unchanged.update(zip(node.outputs[slot], map(read, names), strict=True))
             else:
                 node.outputs[slot] = tuple([scope.write(name) for name in names])
         if found.bodies:
@@ -231,13 +231,13 @@ class _Reader:
                         kept.add(name)
                     else:
                         value.name = names.fresh(name, "@")
-        for value in self.unchanged:
-            value.name = names.fresh(value.name, "@")
+        for value, same in self.unchanged.items():
+            value.name, value.meta = names.fresh(value.name, "@"), same.meta
 
 
-def _repeated(found: Statement, node: Node) -> list[str]:
+def _repeated(found: Statement) -> list[str]:
     """Output slots that name an input's variable but leave it as it is."""
-    pairs = statistics(node).items() if keeps_statistics(node) else ()
+    pairs = statistics(found.type).items() if keeps_statistics(found.type, found.attrs) else ()
     return [output for output, input in pairs if found.outputs.get(output) == found.inputs.get(input)]
 
 
@@ -246,7 +246,7 @@ def _overwritten(body: Body) -> list[str]:
     changed: set[str] = set()
     for found in body.statements:
         if not found.is_control_flow:
-            repeated = _repeated(found, Node(PADDLE, found.type, {}, {}, found.attrs))
+            repeated = _repeated(found)
             changed.update(n for slot, names in found.outputs.items() if slot not in repeated for n in names)
         for inner in found.bodies:
             changed.update(_overwritten(inner) if found.is_control_flow else inner.block.writes)

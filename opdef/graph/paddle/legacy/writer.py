@@ -70,9 +70,9 @@ class _Writer:
     def op(self, node: Node, scope: Scope) -> None:
         variables, origin = self.variables, origin_of(node)
         in_place = _in_place(origin)
-        shared = {out: slot for out, slot in statistics(node).items() if slot in node.inputs}
+        shared = {out: slot for out, slot in statistics(node.type).items() if slot in node.inputs}
         shared = {out: slot for out, slot in shared.items() if origin is None or (out, slot) in in_place}
-        unchanged = shared if keeps_statistics(node) else {}
+        unchanged = shared if keeps_statistics(node.type, node.attrs) else {}
         written = [
             value for slot, values in node.outputs.items() if slot not in unchanged for value in values
         ]

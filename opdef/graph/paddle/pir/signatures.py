@@ -1,0 +1,80 @@
+"""The names of each PIR op's operands and results, and its legacy counterpart, from `compat/pir.json`."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from opdef import compat
+
+PREFIX = "1."  # of Paddle's operator dialect
+MUTABLE = ("scalar", "intarray")  # operands that stand for an attribute
+
+# In-place ops that only put a result where another operand was, with the op that computes that result.
+_OVERWRITERS = {"assign_out_": "assign", "assign_value_": "assign_value", "full_": "full"}
+
+
+@dataclass(frozen=True)
+class Legacy:
+    type: str
+    names: dict[str, str] = field(default_factory=dict)
+    # For a mutable operand, the legacy inputs that take it as one "tensor" and as a "list".
+    tensors: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Legacy attributes that the choice of this op implies.
+    fixed: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An operand or result is a "tensor", a "list", the "rest", or mutable. "?" marks an optional one."""
+
+    name: str
+    inputs: dict[str, str] = field(default_factory=dict)
+    attrs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    inplace: dict[str, str] = field(default_factory=dict)  # result -> the operand that it overwrites
+    legacy: Legacy | None = None
+
+    def fits(self, operands: int, results: int) -> bool:
+        return all(
+            count >= len(forms) - 1 if "rest" in forms.values() else count == len(forms)
+            for count, forms in ((operands, self.inputs), (results, self.outputs))
+        )
+
+
+@cache
+def _table() -> dict[str, dict[str, Any]]:
+    ops: dict[str, dict[str, Any]] = json.loads(Path(compat.__file__).with_name("pir.json").read_bytes())[
+        "ops"
+    ]
+    return ops
+
+
+@cache
+def _decoded(name: str) -> Signature:
+    record = _table()[name]
+    return Signature(name, **record | {"legacy": Legacy(**record["legacy"]) if "legacy" in record else None})
+
+
+def signature(name: str) -> Signature | None:
+    return _decoded(name) if name in _table() else None
+
+
+def out_of_place(found: Signature) -> Signature:
+    """The form of an op that overwrites nothing, if it has one."""
+    return signature(_OVERWRITERS.get(found.name, found.name.removesuffix("_"))) or found
+
+
+@cache
+def _by_legacy_type() -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name, record in _table().items():
+        if "legacy" in record:
+            names.setdefault(record["legacy"]["type"], []).append(name)
+    return names
+
+
+def counterparts(legacy_type: str) -> list[Signature]:
+    """The PIR ops that may stand for a legacy op, the plainest first."""
+    return [_decoded(name) for name in _by_legacy_type().get(legacy_type, ())]
