@@ -28,10 +28,22 @@ class Site(NamedTuple):
     op: str
     is_output: bool
 
+    def __str__(self) -> str:
+        return f"{'output' if self.is_output else 'tensor'} '{self.name}'" + (
+            f" ({self.op})" if self.op else ""
+        )
+
 
 class Trial(NamedTuple):
+    title: str
+    inputs: Mapping[str, Any]
+    informative: bool  # some output holds a finite value
     differences: dict[Site, Difference]  # in running order
     unsure: set[Site]  # out of tolerance, but rounding alone moves them as far
+
+    @property
+    def faults(self) -> list[Site]:
+        return [site for site in _failing(self.differences) if site not in self.unsure]
 
 
 class Comparison:
@@ -51,14 +63,17 @@ class Comparison:
         self._steps = {old.name for old in self.pairing.steps}
         self._drawn_outputs = {name for name, value in outputs.items() if value in self.pairing.draws}
         self._step_outputs = {name for name, value in outputs.items() if value in self.pairing.steps}
+        # Sites whose name has turned out to mean another tensor in the second model.
+        self.reused: set[Site] = set()
         self._first = Runner(before, [*self.pairing.values, *self.pairing.draws])
         self._second = self._second_with(self.pairing.draws)
 
     def run_first(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return self._first.run(inputs)
 
-    def trial(self, inputs: Mapping[str, Any], expected: dict[str, Any]) -> Trial:
+    def trial(self, title: str, inputs: Mapping[str, Any], expected: dict[str, Any]) -> Trial:
         """Run the second model against `expected`, which `run_first` gave for these inputs."""
+        informative = any(_says_something(expected[site.name]) for site in self.sites if site.is_output)
         handed = self.pairing.draws
         actual = self._second.run(inputs, _handed(handed, expected))
         differences = self._compare(expected, actual)
@@ -68,19 +83,19 @@ class Comparison:
             try:
                 actual = self._second_stepped.run(inputs, _handed(handed, expected))
             except OpdefError:
-                return Trial(differences, set())
+                return Trial(title, inputs, informative, differences, set())
             differences = self._compare(expected, actual)
             for site in _failing(differences):
                 is_step = site.name in self._steps or site.name in self._step_outputs
                 if is_step and differences[site].share <= MAX_FLIPS:
                     differences[site] = Difference(True, 0.0)
         if _failing(differences) and not self.same_names:
-            for site in self._renamed(differences, inputs, expected, handed):
-                del differences[site]
+            self.reused.update(self._renamed(differences, inputs, expected, handed))
+            differences = {site: one for site, one in differences.items() if site not in self.reused}
         unsure = (
             self._allow_for_noise(differences, inputs, expected, actual) if _failing(differences) else set()
         )
-        return Trial(differences, unsure)
+        return Trial(title, inputs, informative, differences, unsure)
 
     def _compare(self, expected: dict[str, Any], actual: dict[str, Any]) -> dict[Site, Difference]:
         differences = {}
@@ -166,6 +181,12 @@ class Comparison:
 
 def _site(value: Value, name: str, partner: str, is_output: bool) -> Site:
     return Site(name, partner, value.producer.type if value.producer else "", is_output)
+
+
+def _says_something(result: Any) -> bool:
+    if isinstance(result, np.ndarray):
+        return bool(np.isfinite(result).any() if result.dtype.kind in "fc" else result.size)
+    return result is not None
 
 
 def _failing(differences: Mapping[Site, Difference]) -> list[Site]:

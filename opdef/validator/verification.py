@@ -1,8 +1,7 @@
 """Whether two models compute the same thing, found by running both."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from opdef.errors import InputError, OpdefError, UnsupportedError
 from opdef.graph import Model
 from opdef.infermeta import infer_model
 from opdef.validator.compare import compare
-from opdef.validator.comparison import Comparison, Trial
+from opdef.validator.comparison import Comparison, Site, Trial
 from opdef.validator.samples import PLANS, STYLES, sample_inputs
 
 Arrays = Mapping[str, Any]
@@ -98,20 +97,22 @@ def check(
         return Verification(
             "differ", f"the random {node.type} '{node.label}' has changed: {change}", node.label
         )
-    tally = _Tally()
+    trials = []
     try:
         for title, arrays, expected in _runs(comparison, inputs, shapes or {}, seed, generate):
             try:
-                trial = comparison.trial(arrays, expected)
+                trial = comparison.trial(title, arrays, expected)
             except OpdefError as error:
                 return _second_fails(error, after, title, arrays)
-            if (found := tally.add(trial, title, arrays, expected)) is not None:
-                return found
+            trials.append(trial)
+            # Where only intermediates differ, a later set may yet show that their names were reused.
+            if any(site.is_output or same_names for site in trial.faults):
+                break
             if progress:
-                progress(tally.sets, len(STYLES) + (inputs is not None))
+                progress(len(trials), len(STYLES) + (inputs is not None))
     except UnsupportedError as error:
         return Verification("inconclusive", str(error))
-    return tally.conclusion(comparison.unrepeatable)
+    return _conclusion(trials, comparison)
 
 
 def _interface_change(before: Model, after: Model) -> str | None:
@@ -175,61 +176,39 @@ def _second_fails(error: OpdefError, after: Model, title: str, arrays: Arrays) -
     return Verification("differ", f"only the first runs on {title}: {error}", inputs=arrays)
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.sets = 0
-        self.tensors: dict[str, Compared] = {}
-        self.informative: set[str] = set()  # outputs that some set has really compared
-        self.noisy: set[str] = set()
-
-    def add(self, trial: Trial, title: str, arrays: Arrays, expected: Arrays) -> Verification | None:
-        self.sets += 1
-        first = None
+def _conclusion(trials: list[Trial], comparison: Comparison) -> Verification:
+    worst: dict[Site, Compared] = {}
+    for trial in trials:
         for site, difference in trial.differences.items():
-            if site in trial.unsure:
-                self.noisy.add(site.name)
-                continue
-            now = Compared(
-                site.name, site.op, site.is_output, difference.ok, difference.error, difference.absolute
-            )
-            was = self.tensors.get(site.name, now)
-            self.tensors[site.name] = now._replace(
-                error=max(now.error, was.error), absolute=max(now.absolute, was.absolute)
-            )
-            if site.is_output and _says_something(expected[site.name]):
-                self.informative.add(site.name)
-            if not difference.ok and first is None:
-                first = site, difference
-        if first is None:
-            return None
-        site, difference = first
-        where = f"{'output' if site.is_output else 'tensor'} '{site.name}'" + (
-            f" ({site.op})" if site.op else ""
-        )
-        reason = f"{where} is the first to differ, on {title}: {difference.cause}"
-        return Verification("differ", reason, site.name, self.sets, list(self.tensors.values()), arrays)
-
-    def conclusion(self, unrepeatable: list[str]) -> Verification:
-        reason = ""
-        outputs = {tensor.name for tensor in self.tensors.values() if tensor.is_output}
-        if unrepeatable:
-            reason = f"output '{unrepeatable[0]}' depends on a random op inside a subgraph"
-        elif never := self.noisy - self.tensors.keys():
-            reason = f"'{min(never)}' differs, but so it does between two runs of the first model"
-        elif not self.informative:
-            reason = (
-                "every output was empty or not finite, so give --inputs"
-                if outputs
-                else "there are no outputs"
-            )
-        status: Literal["agree", "inconclusive"] = "inconclusive" if reason else "agree"
-        return Verification(status, reason, None, self.sets, list(self.tensors.values()))
-
-
-def _says_something(result: Any) -> bool:
-    if isinstance(result, np.ndarray) and result.dtype.kind in "fc":
-        return bool(np.isfinite(result).any())
-    return result is not None and bool(math.prod(getattr(result, "shape", ())))
+            if site not in trial.unsure and site not in comparison.reused:
+                now = Compared(
+                    site.name, site.op, site.is_output, difference.ok, difference.error, difference.absolute
+                )
+                was = worst.get(site, now)
+                worst[site] = now._replace(
+                    ok=now.ok and was.ok,
+                    error=max(now.error, was.error),
+                    absolute=max(now.absolute, was.absolute),
+                )
+    result = Verification(
+        "agree", input_sets=len(trials), tensors=[worst[s] for s in comparison.sites if s in worst]
+    )
+    for trial in trials:
+        for site in trial.faults:
+            if site not in comparison.reused:
+                cause = trial.differences[site].cause
+                reason = f"{site} is the first to differ, on {trial.title}: {cause}"
+                return replace(result, status="differ", reason=reason, tensor=site.name, inputs=trial.inputs)
+    never_compared = [site for trial in trials for site in trial.unsure if site not in worst]
+    if comparison.unrepeatable:
+        reason = f"output '{comparison.unrepeatable[0]}' depends on a random op inside a subgraph"
+    elif never_compared:
+        reason = f"{never_compared[0]} differs, but rounding or chance moves it as far in the first model"
+    elif not any(trial.informative for trial in trials):
+        reason = "every output was empty or not finite, so give --inputs"
+    else:
+        return result
+    return replace(result, status="inconclusive", reason=reason)
 
 
 def _count(number: int, noun: str) -> str:
