@@ -1,0 +1,123 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import opdef
+from opdef.graph.onnx import to_proto
+from support.text_models import model, ops, proto
+
+GENERIC = "dead_code,fold_constants,share_weights,cse"
+
+
+def optimized(graph, verify=True):
+    return opdef.optimize(model(graph), GENERIC, verify=verify)
+
+
+def test_dead_code_goes_with_its_weights_but_an_unknown_op_stays():
+    result = optimized(
+        "(float[2] x) => (float[2] y) <float[2] w = {1, 2}, float never = {3}>"
+        " { a = Mul(x, w) b = RandomNormalLike(a) c = custom.Log(x) y = Neg(x) }"
+    )
+    assert (ops(result.model), list(result.model.graph.weights)) == (["Log", "Neg"], [])
+    assert result.verification.status == "inconclusive"
+
+
+def test_constants_fold_through_a_chain():
+    result = optimized(
+        "(float[2] x) => (float[2] y) <float[2] w = {1, 2}>"
+        " { k = Constant<value_float = 3.0>() a = Mul(w, k) b = Neg(a) y = Add(x, b) }"
+    )
+    assert ops(result.model) == ["Add"]
+    assert [value.const.tolist() for value in result.model.graph.weights] == [[-3, -6]]
+
+
+@pytest.mark.parametrize(
+    ("signature", "node", "cause"),
+    [
+        ("<int64[2] s = {100000, 100000}>", "a = ConstantOfShape(s)", "1 MiB"),
+        ("<int64[2] s = {1024, 1024}, float k = {2}>", "a = Expand(k, s)", "1 MiB"),
+        ("<float[2] k = {1, 2}>", "a = RandomUniformLike(k)", "random"),
+    ],
+)
+def test_what_is_huge_or_random_is_left_unfolded(signature, node, cause):
+    result = optimized(f"(float x) => (float[?, ?] y) {signature} {{ {node} y = Add(x, a) }}", verify=False)
+    assert result.rewrites == []
+    assert cause in str(result.refusals[0])
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[2] x, float[2] k) => (float[2] y) <float[2] k = {1, 2}> { a = Neg(k) y = Add(x, a) }",
+        "(float[2] x) => (float[2] y) <int8[2] q = {1, 2}, float s = {0.5}> { a = DequantizeLinear(q, s) y = Add(x, a) }",
+    ],
+)
+def test_overridable_and_quantised_weights_are_left_unfolded(graph):
+    assert optimized(graph).rewrites == []
+
+
+def test_only_weights_with_equal_bits_are_shared():
+    first = np.arange(640, dtype="float32")
+    late_change, negative_zero = first.copy(), first.copy()
+    late_change[-1], negative_zero[0] = 7, -0.0
+    arrays = {"a": first, "b": late_change, "c": first.copy(), "d": negative_zero, "e": late_change.copy()}
+    source = proto("(float[640] x) => (float[640] y) { y = Sum(x, a, b, c, d, e) }")
+    source.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
+    )
+    assert list(to_proto(opdef.optimize(source, GENERIC).model).graph.node[0].input) == list("xabadb")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "merged"),
+    [
+        ("LeakyRelu(x)", "LeakyRelu<alpha = 0.01>(x)", True),
+        ("Dropout(x)", "Dropout(x)", True),
+        ("LeakyRelu(x)", "LeakyRelu<alpha = 0.5>(x)", False),
+        ("Clip(x, k)", 'Clip(x, "", k)', False),
+        ("RandomNormalLike(x)", "RandomNormalLike(x)", False),
+        ("Dropout(x, k, on)", "Dropout(x, k, on)", False),
+    ],
+)
+def test_cse_merges_equal_deterministic_nodes_only(first, second, merged):
+    constants = "<float k = {0.5}, bool on = {1}>"
+    result = optimized(
+        f"(float[64] x) => (float[64] y) {constants} {{ a = {first} b = {second} y = Sub(a, b) }}"
+    )
+    assert (len(ops(result.model)), result.verification.ok) == (2 if merged else 3, True)
+
+
+@st.composite
+def graphs(draw):
+    names, lines = ["x", "k", "same_k"], []
+    for number in range(draw(st.integers(1, 12))):
+        op, arity = draw(st.sampled_from([("Neg", 1), ("Tanh", 1), ("Identity", 1), ("Add", 2), ("Sub", 2)]))
+        lines.append(
+            f"v{number} = {op}({', '.join(draw(st.sampled_from(names[-5:])) for _ in range(arity))})"
+        )
+        names.append(f"v{number}")
+    outputs = draw(st.lists(st.sampled_from(names[3:]), min_size=1, max_size=3, unique=True))
+    results = ", ".join(f"float[2] {name}" for name in outputs)
+    return proto(
+        f"(float[2] x) => ({results}) <float[2] k = {{1, 2}}, float[2] same_k = {{1, 2}}> {{ {' '.join(lines)} }}"
+    )
+
+
+def in_onnxruntime(source):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(
+        None, {"x": np.float32([-1, 3])}
+    )
+
+
+@given(graphs())
+def test_any_graph_keeps_its_results_and_settles(source):
+    once = to_proto(opdef.optimize(source, verify=False).model)
+    onnx.checker.check_model(once, full_check=True)
+    np.testing.assert_allclose(in_onnxruntime(once), in_onnxruntime(source), rtol=1e-5, atol=1e-6)
+    assert opdef.optimize(once, verify=False).rewrites == []
