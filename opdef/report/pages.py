@@ -1,0 +1,73 @@
+"""What each page shows. A page has no script, and its size does not grow with the model's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from opdef.files import write_files
+from opdef.graph import Model
+from opdef.report.diagram import diagram
+from opdef.rewrite import Rewrite
+from opdef.rewrite.manager import group_refusals
+
+if TYPE_CHECKING:
+    from opdef.optimizer import Result
+    from opdef.validator import Verification
+
+MAX_ROWS = 200
+WORST_TENSORS = 8
+
+
+def write_optimize_report(path: Path, before: Model, result: Result) -> None:
+    by_rule: dict[tuple[str, str], list[Rewrite]] = defaultdict(list)
+    for rewrite in result.rewrites:
+        by_rule[rewrite.pass_name, rewrite.rule].append(rewrite)
+    kinds = []
+    for group in sorted(by_rule.values(), key=len, reverse=True):
+        example = result.culprit if result.culprit in group else group[0]
+        pictures = {"before": diagram(example.removed), "after": diagram(example.added)}
+        kinds.append({"example": example, "count": len(group), **pictures})
+    _write(
+        path,
+        "optimize",
+        subject=_name(before),
+        kinds=kinds,
+        culprit=result.culprit,
+        refusals=group_refusals(result.refusals),
+        **_comparison(before, result.model, result.verification),
+    )
+
+
+def write_verify_report(path: Path, before: Model, after: Model, verification: Verification) -> None:
+    subject = f"{_name(before)} against {_name(after)}"
+    _write(path, "verify", subject=subject, **_comparison(before, after, verification))
+
+
+def _comparison(before: Model, after: Model, verification: Verification | None) -> dict[str, Any]:
+    old, new = before.op_counts(), after.op_counts()
+    counts = [(op, old[op], new[op]) for op in old | new]
+    counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1]))
+    facts = {"counts": counts, "totals": (old.total(), new.total()), "verification": verification}
+    if verification is None or not verification.tensors:
+        return facts
+    from opdef.report.plots import error_plot
+
+    tensors = verification.tensors
+    notable = [tensor for tensor in tensors if not tensor.ok] or sorted(tensors, key=lambda one: -one.error)
+    return facts | {"plot": error_plot(tensors), "notable": notable[:WORST_TENSORS]}
+
+
+def _name(model: Model) -> str:
+    return str(model.path or "a model")
+
+
+def _write(path: Path, page: str, **facts: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["count"] = "{:,}".format
+    text = environment.get_template(f"{page}.html.jinja").render(page=page, max_rows=MAX_ROWS, **facts)
+    write_files({path: text.encode(errors="backslashreplace")})
