@@ -85,10 +85,16 @@ def fold_constants(m: Match, new: Builder) -> dict[Value, Value]:
     return folded
 
 
+def _may_update_weights(view: NodeView) -> bool:
+    outputs = view.node.output_values
+    # onnxruntime writes a training batch norm's running statistics over the stored ones.
+    return any(value.pinned for value in outputs) or (view.type == "BatchNormalization" and len(outputs) > 1)
+
+
 def _has_twin_weights(m: Match) -> bool:
     """Note the first of each distinct weight, and whether this node uses a later copy of one."""
     m.memo["twins"] = twins = {}
-    if any(value.pinned for value in m.root.node.output_values):  # it may update a weight in place
+    if _may_update_weights(m.root):
         return False
     for value in m.root.node.input_values:
         if value not in m.memo and (data := value.const) is not None and not data.dtype.hasobject:

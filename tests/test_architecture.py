@@ -9,8 +9,8 @@ import opdef
 from support.shared import ROOT
 
 LAYERS = [
-    "errors", "files", "proto", "compat", "kernels", "registry", "gate", "graph", "infermeta", "runtime", "nn",
-    "rewrite", "passes", "validator", "optimizer", "report", "testing", "cli",
+    "errors", "files", "proto", "compat", "kernels", "registry", "gate", "graph", "infermeta", "runtime",
+    "nn", "rewrite", "passes", "validator", "optimizer", "report", "testing", "cli",
 ]  # fmt: skip
 
 

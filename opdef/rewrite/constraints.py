@@ -151,11 +151,20 @@ class Satisfies(Constraint):
         return self.wording
 
 
+class _Absent(Constraint):
+    def accepts(self, actual: Any, context: Context) -> bool:
+        return actual is None or (isinstance(actual, list) and not actual)
+
+    def found(self, actual: Any, context: Context) -> str:
+        return "present" if isinstance(actual, Value | tuple) else show(actual)
+
+    def __str__(self) -> str:
+        return "its absence"
+
+
 ANY = Satisfies("anything", lambda actual: True)
 KEPT = Satisfies("anything, carried over", lambda actual: True)
-ABSENT = Satisfies(
-    "nothing there", lambda actual: actual is None or (isinstance(actual, list) and not actual)
-)
+ABSENT = _Absent()
 
 
 def kept(*names: str) -> dict[str, Constraint]:

@@ -28,6 +28,7 @@ class Guard:
 
     ops: tuple[Op, ...] = ()
     constraints: Mapping[Key, Constraint] = {}
+    _complete_in: Registry | None = None
 
     def bind(self, node: Node, bindings: Bindings) -> Iterator[Bindings]:
         """Each way in which the pattern below this guard lies on the graph, before anything is judged."""
@@ -42,9 +43,11 @@ class Guard:
 
     def check(self) -> None:
         """Raise GuardError, naming each def item of the current registry that the guard leaves out."""
-        if missing := self.missing():
+        registry = current_registry()
+        if self._complete_in is not registry and (missing := self.missing(registry)):
             items = ", ".join(f"{_NOUNS[kind]} {name} of {op}" for op, kind, name in missing)
             raise GuardError(f"the guard does not answer for these def items: {items}")
+        self._complete_in = registry
 
     def judge(
         self, node: Any, *, version: int | None = None, known: Mapping[str, Array | MetaTensor] | None = None
@@ -161,6 +164,8 @@ class OpCompat(Guard):
         if (op, version) not in self._plans:
             found = ((_resolve(op, version, key), constraint) for key, constraint in self.constraints.items())
             pairs = [(item, constraint) for item, constraint in found if item]
+            # An output is seldom the root cause of a refusal, so outputs are judged last.
+            pairs.sort(key=lambda pair: pair[0].kind == "outputs")
             self._plans[op, version] = _Plan(
                 links=[pair for pair in pairs if pair[1].links],
                 tests=[pair for pair in pairs if pair[1] is not ANY and pair[1] is not KEPT],
@@ -176,7 +181,7 @@ class OpCompat(Guard):
 
     def _derive(self, key: Key, constraint: Constraint) -> OpCompat:
         derived = copy.copy(self)
-        derived._plans = {}
+        derived._plans, derived._complete_in = {}, None
         derived._add(key, constraint)
         return derived
 

@@ -52,7 +52,8 @@ def test_what_is_huge_or_random_is_left_unfolded(signature, node, cause):
     "graph",
     [
         "(float[2] x, float[2] k) => (float[2] y) <float[2] k = {1, 2}> { a = Neg(k) y = Add(x, a) }",
-        "(float[2] x) => (float[2] y) <int8[2] q = {1, 2}, float s = {0.5}> { a = DequantizeLinear(q, s) y = Add(x, a) }",
+        "(float[2] x) => (float[2] y) <int8[2] q = {1, 2}, float s = {0.5}>"
+        " { a = DequantizeLinear(q, s) y = Add(x, a) }",
     ],
 )
 def test_overridable_and_quantised_weights_are_left_unfolded(graph):
@@ -101,9 +102,8 @@ def graphs(draw):
         names.append(f"v{number}")
     outputs = draw(st.lists(st.sampled_from(names[3:]), min_size=1, max_size=3, unique=True))
     results = ", ".join(f"float[2] {name}" for name in outputs)
-    return proto(
-        f"(float[2] x) => ({results}) <float[2] k = {{1, 2}}, float[2] same_k = {{1, 2}}> {{ {' '.join(lines)} }}"
-    )
+    constants = "<float[2] k = {1, 2}, float[2] same_k = {1, 2}>"
+    return proto(f"(float[2] x) => ({results}) {constants} {{ {' '.join(lines)} }}")
 
 
 def in_onnxruntime(source):

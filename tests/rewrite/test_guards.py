@@ -172,7 +172,7 @@ def test_an_item_looks_the_same_as_attribute_and_as_input(key):
     assert [guard.judge(next(iter(one.graph))).ok for one in (old, new, other)] == [True, True, False]
 
 
-@pytest.mark.parametrize("constraint", [Const(), OneOf(1.0), Near(1.0), Filled(1), KNOWN, ABSENT])
+@pytest.mark.parametrize("constraint", [Const(), OneOf(1.0), Near(1.0), Filled(1), KNOWN, ABSENT | Const()])
 def test_an_overridable_initializer_is_no_constant(constraint):
     clip = model("(float[2] x, float k) => (float[2] y) <float k = {1}> { y = Clip(x, k) }")
     (reason,) = CLIP.add_input("min", constraint).judge(next(iter(clip.graph))).reasons

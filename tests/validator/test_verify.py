@@ -169,7 +169,8 @@ def test_the_interface_and_overridable_initializers_must_stay(after, cause):
 
 def test_generated_inputs_fit_what_reads_them():
     embedding = model(
-        "(int32[B, L] ids, int64[B, L] mask, float[B, C, H, W] image) => (float[B, L, 1] y, float[?, ?, ?, ?] z)"
+        "(int32[B, L] ids, int64[B, L] mask, float[B, C, H, W] image)"
+        " => (float[B, L, 1] y, float[?, ?, ?, ?] z)"
         " <float[3, 1] table = {1, 2, 3}, float[1, 5, 1, 1] w = {1, 2, 3, 4, 5}>"
         " { wide = Cast<to = 7>(ids) y = Gather(table, wide) z = Conv(image, w) }"
     )
