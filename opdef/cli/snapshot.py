@@ -45,9 +45,7 @@ def snapshot(source: str, output: Path, update: Path | None) -> None:
         settings = find_settings()
         outcome = Gate(schemas, True, settings.exempt, settings.ignore).run([update], fix=True)
         findings = outcome.findings
-        chatter(
-            f"{update}: files written or changed: {len(outcome.fixed):,}; findings to review: {len(findings):,}"
-        )
+        chatter(f"{update}: files changed: {len(outcome.fixed):,}; findings to review: {len(findings):,}")
     write_files({output: schemas.encode()})
     chatter(f"{output}: {len(schemas):,} ops of {schemas.source}")
     for finding in findings:

@@ -7,6 +7,8 @@ import click
 from opdef.cli.common import CLEAN, FINDINGS, chatter, literal, say, say_json
 from opdef.cli.layers import opdefs_option, schemas_option
 
+COLOURS = {"error": "red", "warning": "yellow"}
+
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
@@ -83,15 +85,13 @@ def validate(
             click.echo(f"{place} {rule} {literal(finding.message)}")
 
     errors = sum(finding.severity == "error" for finding in findings)
-    summary = f"{count(outcome.files, 'file')}: {count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
+    warnings = len(findings) - errors
+    summary = f"{_count(outcome.files, 'file')}: {_count(errors, 'error')}, {_count(warnings, 'warning')}"
     if outcome.fixed:
-        summary += f"; fixed {count(len(outcome.fixed), 'file')}"
+        summary += f"; fixed {_count(len(outcome.fixed), 'file')}"
     chatter(summary + (f"; --fix mends {outcome.fixable}" if outcome.fixable else ""))
     click.get_current_context().exit(FINDINGS if errors or (strict and findings) else CLEAN)
 
 
-COLOURS = {"error": "red", "warning": "yellow"}
-
-
-def count(number: int, noun: str) -> str:
+def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opdef.errors import InputError
-from opdef.gate import rules
 from opdef.gate.sources import is_named_source, load_source, ops_yaml_in
 from opdef.registry import PADDLE, Item, Key, Kind, Registry, Schema, current_registry
 from opdef.registry.folders import Neighbours, by_folder, opdef_files
@@ -61,13 +60,13 @@ def _folder_ops(folder: Path) -> Snapshot:
     for parent, files in by_folder(opdef_files(folder)).items():
         neighbours = Neighbours(parent, (path.stem for path in files), snapshots)
         usual = max(neighbours.domains, key=neighbours.domains.__getitem__, default=PADDLE)
-        for message in map(read_opdef, files):
+        for listing in map(read_opdef, files):
             items: dict[Key, Item] = {}
-            for entry in rules.entries(message):
-                item = Item(entry.kind, entry.name or "", entry.type or "", extra=entry.section == "extra")
+            for entry in listing.entries:
+                item = Item(entry.kind, entry.name, entry.type, extra=entry.section == "extra")
                 items.setdefault(item.key, item)
-            home = neighbours.home(message.type)
-            ops.append(History(home[1] if home else usual, message.type, (Schema(0, items, {}),), 0))
+            home = neighbours.home(listing.type)
+            ops.append(History(home[1] if home else usual, listing.type, (Schema(0, items, {}),), 0))
     if not ops:
         raise InputError(f"{folder}: the folder holds no OpDef file (<op>.pbtxt) and no ops.yaml")
     return Snapshot(str(folder), ops)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from opdef.gate.render import item_lines, section_lines
-from opdef.gate.rules import Add, Edit, Entry, Remove, Retype
+from opdef.gate.rules import Add, Edit, Remove, Retype
 from opdef.gate.syntax import Field, Span, outline, tokens
 from opdef.registry import KINDS, Item
-from opdef.registry.opdef_file import COMMENT
+from opdef.registry.opdef_file import COMMENT, Entry
 
 # Stands for a removed token until the blank that it leaves is tidied. No file that parsed holds one.
 _GONE = "\0"

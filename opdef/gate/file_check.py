@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from opdef.gate import rules
 from opdef.gate.findings import RULES, Finding
-from opdef.gate.rules import Edit, Entry, Problem
+from opdef.gate.rules import Edit, Problem
 from opdef.registry.facts import Facts
 from opdef.registry.folders import Neighbours
-from opdef.registry.opdef_file import MAX_BYTES, SUFFIX, parse_opdef
+from opdef.registry.opdef_file import MAX_BYTES, SUFFIX, Entry, parse_opdef
 from opdef.registry.text import FileError, Lines, did_you_mean, read_text
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ class FileCheck:
             self.findings = [finding for finding in found if finding.rule not in ignore]
             return
         self.findings = sorted(
-            map(self._placed, problems), key=lambda finding: (finding.line, finding.column)
+            map(self._placed, problems),
+            key=lambda finding: (finding.line, finding.column, finding.kind or ""),
         )
         # Under a wrong name, the type may be what is wrong, and so the schema.
         if path.name == self.type + SUFFIX:
@@ -52,8 +53,8 @@ class FileCheck:
         return mark + apply_edits(self._text, self.edits).encode()
 
     def _problems(self, neighbours: Neighbours, facts: Callable[[str], Facts]) -> Iterator[Problem]:
-        message = parse_opdef(self._text, self.path)
-        self.type = message.type or self.type
+        listing = parse_opdef(self._text, self.path)
+        self.type = listing.type or self.type
         if self.path.name != self.type + SUFFIX:
             remedy = f"rename it to {self.type}{SUFFIX}" + ", or correct the type" * (
                 self.path.stem != self.type
@@ -62,11 +63,10 @@ class FileCheck:
                 "file-name", f"the file is named {self.path.name} but defines {self.type!r}; {remedy}"
             )
         op = neighbours.history(self.type)
-        listed = rules.entries(message)
-        yield from rules.check_form(message, listed, op)
+        yield from rules.check_form(listing, op)
         if op:
-            yield from rules.check_items(listed, op, facts(op.domain))
-        elif message.type:
+            yield from rules.check_items(listing.entries, op, facts(op.domain))
+        elif listing.type:
             remedy = did_you_mean(self.type, neighbours.known_types())
             remedy = remedy or "; remove the file, or give the op's schema with --schemas"
             yield Problem("unknown-op", f"there is no schema for op {self.type!r}{remedy}")

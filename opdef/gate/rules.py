@@ -1,25 +1,13 @@
 """The rules that compare one parsed file with its op's schema. They know nothing of text."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from opdef.proto.op_def_pb2 import OpDef
-from opdef.registry import KINDS, Item, Key, Kind
+from opdef.registry import KINDS, Item, Key
 from opdef.registry.facts import Facts
+from opdef.registry.opdef_file import Entry, Listing
 from opdef.registry.schema import NOUNS, History, describe
 from opdef.registry.text import did_you_mean
-
-_TYPE_NAMES = {number: name for name, number in OpDef.AttrType.items()}
-
-
-class Entry(NamedTuple):
-    """One `inputs`, `outputs` or `attrs` block of a file."""
-
-    section: str  # "def" or "extra"
-    kind: Kind
-    position: int  # among the blocks of its section and kind
-    name: str | None
-    type: str | None
 
 
 class Remove(NamedTuple):
@@ -49,29 +37,17 @@ class Problem(NamedTuple):
     edit: Edit | None = None
 
 
-def entries(message: OpDef) -> list[Entry]:
-    found = []
-    for section in ("def", "extra"):
-        desc: Any = getattr(message, section)
-        for kind in KINDS:
-            for position, block in enumerate(getattr(desc, kind)):
-                typed = kind == "attrs" and block.HasField("type")
-                attr_type = _TYPE_NAMES[block.type] if typed else None
-                found.append(Entry(section, kind, position, block.name or None, attr_type))
-    return found
-
-
-def check_form(message: OpDef, listed: list[Entry], op: History | None) -> Iterator[Problem]:
+def check_form(listing: Listing, op: History | None) -> Iterator[Problem]:
     """The required fields, which protobuf's text parser does not ask for but Paddle's loader does."""
-    if not message.type:
+    if not listing.type:
         yield Problem("parse-error", 'the required field type is missing; add type: "<op>"')
-    if not message.HasField("def"):
+    if not listing.has_def:
         yield Problem("parse-error", "the required field def is missing; add def { }", edit=Add("def", None))
-    for entry in listed:
-        if entry.name is None:
+    for entry in listing.entries:
+        if not entry.name:
             text = f"this {entry.kind} block lacks the required field name; name it or remove it"
             yield Problem("parse-error", text, None, entry, None if entry.type else Remove(entry))
-        elif entry.kind == "attrs" and entry.type is None:
+        elif entry.kind == "attrs" and not entry.type:
             key: Key = (entry.kind, entry.name)
             item = op.items().get(key) if op else None
             text = (
@@ -84,7 +60,7 @@ def check_items(listed: list[Entry], op: History, facts: Facts) -> Iterator[Prob
     items = op.items()
     first: dict[Key, Entry] = {}
     for entry in listed:
-        if entry.name is None:
+        if not entry.name:
             continue
         key = entry.kind, entry.name
         if first.setdefault(key, entry) is not entry:

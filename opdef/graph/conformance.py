@@ -154,11 +154,11 @@ def _missing(node: Node, op: Op, schema: Schema) -> Iterator[Violation]:
         # A body uses outer values directly, so its op may list none.
         if kind == "inputs" and not (item.variadic and node.blocks and op.domain in (PADDLE, PIR)):
             yield Violation("missing-input", kind, name, f"input {name!r} is required")
-        elif kind == "attrs" and name not in node.attrs and name not in node.blocks:
-            if (kind, name) not in op.extra_items:
-                yield Violation(
-                    "missing-attribute", kind, name, f"attribute {name!r} has no default, so it is required"
-                )
+        elif kind == "attrs" and not (
+            name in node.attrs or name in node.blocks or item.key in op.extra_items
+        ):
+            message = f"attribute {name!r} has no default, so it is required"
+            yield Violation("missing-attribute", kind, name, message)
 
 
 def _is_bool(value: Any) -> bool:

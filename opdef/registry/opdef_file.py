@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 
 from opdef.proto.op_def_pb2 import DESCRIPTOR, OpDef
-from opdef.registry.schema import KINDS, Key
+from opdef.registry.schema import KINDS, Key, Kind
 from opdef.registry.text import FileError, Lines, did_you_mean, read_text
 
 SUFFIX = ".pbtxt"
@@ -16,17 +17,70 @@ MAX_DEPTH = 8  # an OpDef needs three brackets at most
 COMMENT = r"#[^\r\n]*"
 TOKEN = COMMENT + r"""|"(?:[^"\\\r\n]|\\.)*+"?|'(?:[^'\\\r\n]|\\.)*+'?|[\w.+-]+|\S"""
 
+_TYPE_NAMES = {number: name for name, number in OpDef.AttrType.items()}
 
-def read_opdef(path: Path) -> OpDef:
-    """A complete OpDef, or a FileError. The gate says more about a bad file."""
-    message = parse_opdef(read_text(path, MAX_BYTES), path)
-    if missing := message.FindInitializationErrors():
-        raise FileError(path, f"required field {missing[0]} is missing; `opdef validate` gives the place")
-    return message
+# The layout that our commands write. Matching it takes a tenth of the time that protobuf's parser needs.
+_BLOCK = (
+    r'  (inputs|outputs) \{\n    name: "([\w@.-]+)"\n  \}\n'
+    rf'|  (attrs) \{{\n    name: "([\w@.-]+)"\n    type: ({"|".join(_TYPE_NAMES.values())})\n  \}}\n'
+)
+_PLAIN_BLOCK = re.compile(_BLOCK, re.ASCII)
+_PLAIN_FILE = re.compile(
+    r'type: "(\w+)"\ndef \{\n((?:  .*\n)*+)\}\n(?:extra \{\n((?:  .*\n)*+)\}\n)?', re.ASCII
+)
 
 
-def parse_opdef(text: str, path: Path) -> OpDef:
-    """The message, which may lack required fields."""
+class Entry(NamedTuple):
+    """One `inputs`, `outputs` or `attrs` block of a file."""
+
+    section: str  # "def" or "extra"
+    kind: Kind
+    position: int  # among the blocks of its section and kind
+    name: str  # empty if the block lacks it
+    type: str  # empty but for an attribute that has it
+
+
+class Listing(NamedTuple):
+    """What a file says. Required fields may be missing."""
+
+    type: str
+    has_def: bool
+    entries: list[Entry]  # def before extra
+
+    def keys(self, section: str) -> list[Key]:
+        return [(entry.kind, entry.name) for entry in self.entries if entry.section == section]
+
+
+def read_opdef(path: Path) -> Listing:
+    """A complete listing, or a FileError. The gate says more about a bad file."""
+    listing = parse_opdef(read_text(path, MAX_BYTES), path)
+    complete = all(entry.name and (entry.type or entry.kind != "attrs") for entry in listing.entries)
+    if not (complete and listing.type and listing.has_def):
+        raise FileError(path, "a required field is missing; `opdef validate` gives the place")
+    return listing
+
+
+def parse_opdef(text: str, path: Path) -> Listing:
+    return _match_plain(text) or _parse(text, path)
+
+
+def _match_plain(text: str) -> Listing | None:
+    if not (file := _PLAIN_FILE.fullmatch(text)):
+        return None
+    entries = []
+    for section, body in (("def", file[2]), ("extra", file[3] or "")):
+        counts, offset = dict.fromkeys(KINDS, 0), 0
+        while offset < len(body):
+            if not (block := _PLAIN_BLOCK.match(body, offset)):
+                return None
+            kind: Any = block[1] or block[3]
+            entries.append(Entry(section, kind, counts[kind], block[2] or block[4], block[5] or ""))
+            counts[kind] += 1
+            offset = block.end()
+    return Listing(file[1], True, entries)
+
+
+def _parse(text: str, path: Path) -> Listing:
     try:
         message = text_format.ParseLines(re.split(r"\r\n?|\n", text), OpDef())
     except (text_format.ParseError, ValueError) as error:
@@ -35,12 +89,15 @@ def parse_opdef(text: str, path: Path) -> OpDef:
         raise FileError(
             path, "the file is empty, or only comments; `opdef scaffold` writes a base file", 1, 1
         )
-    return message
-
-
-def keys(section: OpDef.Desc) -> list[Key]:
-    """The items of `def` or `extra`, in the file's order within each kind."""
-    return [(kind, item.name) for kind in KINDS for item in getattr(section, kind)]
+    entries = []
+    for section in ("def", "extra"):
+        for kind in KINDS:
+            for position, block in enumerate(getattr(getattr(message, section), kind)):
+                typed = kind == "attrs" and block.HasField("type")
+                entries.append(
+                    Entry(section, kind, position, block.name, _TYPE_NAMES[block.type] if typed else "")
+                )
+    return Listing(message.type, message.HasField("def"), entries)
 
 
 def _too_deep(text: str, path: Path) -> FileError | None:

@@ -12,7 +12,7 @@ from opdef.registry import bundled
 from opdef.registry.facts import Facts, read_facts
 from opdef.registry.folders import FACTS_FILE, Neighbours, by_folder, opdef_files
 from opdef.registry.op import ONNX, PIR, Op
-from opdef.registry.opdef_file import SUFFIX, keys, read_opdef
+from opdef.registry.opdef_file import SUFFIX, read_opdef
 from opdef.registry.schema import KINDS, History, Key
 from opdef.registry.snapshot import Snapshot
 from opdef.registry.synonyms import find_synonyms
@@ -56,7 +56,7 @@ class Registry:
     def layered(
         self, opdefs: Iterable[StrPath] = (), schemas: Iterable[StrPath | Snapshot] = ()
     ) -> "Registry":
-        """A new registry, in which these OpDef folders and snapshot files win. Later ones win over earlier."""
+        """A new registry, in which these OpDef folders and snapshot files win, later over earlier."""
         new = Registry()
         new.snapshots = [s if isinstance(s, Snapshot) else Snapshot.read(Path(s)) for s in schemas][::-1]
         new.snapshots += self.snapshots
@@ -112,8 +112,8 @@ class Registry:
         in_def: list[Key] = []
         in_extra: set[Key] = set()
         if path := self.file(domain, type):
-            message = read_opdef(path)
-            in_def, in_extra = keys(getattr(message, "def")), set(keys(message.extra))
+            listing = read_opdef(path)
+            in_def, in_extra = listing.keys("def"), set(listing.keys("extra"))
         # What the file leaves out goes by the evidence, so a stale file cannot hide a new item.
         in_def += [key for key in items if key not in in_extra and not facts.why_extra(history, key)]
         known = (*facts.framework_wide, *facts.annotations, *history.schemas[-1].hints)

@@ -13,7 +13,10 @@ ATTR_TYPES = {
     **{f"{name}[]": f"{attr_type}S" for name, attr_type in _ELEMENTS.items()},
     **{f"Scalar({name})": attr_type for name, attr_type in _ELEMENTS.items()},
     **dict.fromkeys(("DataType", "DataLayout", "Place"), "INT"),
-    "Scalar": "FLOAT", "Scalar[]": "SCALARS", "ScalarType": "SCALAR", "IntArray": "LONGS",
+    "Scalar": "FLOAT",
+    "Scalar[]": "SCALARS",
+    "ScalarType": "SCALAR",
+    "IntArray": "LONGS",
 }
 
 _CONSTANTS = {

@@ -130,7 +130,7 @@ def _op(record: dict[str, Any], compats: dict[str, dict[str, Any]], sparse: bool
 
 
 def _common_attributes() -> list[Item]:
-    """op_role and the rest, which Paddle's op maker gives to every op, and so to `abs`, which has no others."""
+    """op_role and the rest, which Paddle gives to every op. `abs` has no others."""
     plain = bundled.snapshot("paddle").get(PADDLE, "abs")
     return [item for item in plain.items().values() if item.kind == "attrs"] if plain else []
 
