@@ -21,9 +21,9 @@ __all__ = ["use_backend"]
 CHOICES = ("auto", "numpy", "numba")
 
 # Loading Numba takes about half a second, so a kernel stays on NumPy until it has read this many elements.
-# The number is higher where NumPy is less far behind.
+# The number is higher where NumPy is less far behind. Each dtype is compiled, and so counted, on its own.
 _WORTH_LOADING = {"mask": 2**22, "grad": 2**22, "transpose": 2**22, "max": 2**25, "sum": 2**24}
-_elements_read: Counter[str] = Counter()
+_elements_read: Counter[tuple[str, str]] = Counter()
 
 _choice: ContextVar[str | None] = ContextVar("backend", default=None)
 thread_limit: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -72,7 +72,8 @@ def backend(x: Array, kernel: str) -> Backend:
     name = _choice.get() or _check("OPDEF_BACKEND", os.environ.get("OPDEF_BACKEND") or "auto")
     if name == "auto":
         # Sums round differently on each back end, so their choice must not depend on earlier calls.
-        _elements_read[kernel] = read = x.size + (0 if kernel == "sum" else _elements_read[kernel])
+        key = kernel, x.dtype.char
+        _elements_read[key] = read = x.size + (0 if kernel == "sum" else _elements_read[key])
         name = "numba" if read >= _WORTH_LOADING[kernel] and _has_numba() else "numpy"
     if name == "numpy":
         return reference

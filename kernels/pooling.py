@@ -136,8 +136,8 @@ def _zeros(like: Array, shape: Sequence[int]) -> Array:
 
 
 def _working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Floats narrower than float32 are widened, which is exact."""
-    return dtype.newbyteorder("=") if dtype.kind in "iu" else np.result_type(dtype, np.float32)
+    """Whatever is narrower than float32 is widened to it, which is exact."""
+    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype.newbyteorder("=")
 
 
 def _lowest(dtype: np.dtype[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Window rules: from the sizes along one axis to the bounds that the pooling kernels read."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,7 +124,10 @@ def random_sequence(size: int, outputs: int, generator: np.random.Generator) -> 
 
 def pseudo_random_sequence(size: int, outputs: int, u: float) -> Array:
     """TensorFlow's edges from 0 to `size`: the ceiling rule with both ends pinned."""
-    inner = ceiling_fractional(size, outputs, u).start[1:]
+    base = size // outputs
+    # In integers, so that rounding cannot make a step too short.
+    shifts = min((base + 2) * outputs - size, size - (base - 1) * outputs)
+    inner = (np.arange(1, outputs) * size + math.ceil(u * shifts) - 1) // outputs
     return np.concatenate([[0], inner, [size]], dtype=np.int64)
 
 

@@ -6,13 +6,16 @@ after a fork (OpenMP) or from two threads at once (its work queue).
 
 import itertools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
+from opdef.kernels.arrays import Array
 from opdef.kernels.dispatch import thread_limit
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,40 +23,40 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Waking a thread takes as long as reading about this many elements.
 ELEMENTS_PER_THREAD = 2**18
 
+# The loops allocate nothing, so they can do without reference counts, which cost atomic operations.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def kernel(function: F) -> F:
     """Compile on first use, and keep the result on disk if Numba finds a folder that it may write to."""
     try:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+        return cast(F, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
     except RuntimeError:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+        return cast(F, numba.njit(function, nogil=True, **_OPTIONS))
 
 
 def inlined(function: F) -> F:
     """A part of a kernel. It belongs in that kernel's file, since the cache watches no other."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(function, forceinline=True, error_model="numpy", **options))
+    return cast(F, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def read_only(x: Array) -> Array:
+    """Numba compiles anew for read-only arrays, so every input is shown to it as one."""
+    view = np.require(x, requirements="CA").view()
+    view.flags.writeable = False
+    return view
 
 
 def share(loop: Callable[..., None], tasks: int, elements: int, *arguments: Any) -> None:
     """Call `loop(first, last, *arguments)` on ranges that together make up `range(tasks)`."""
-    threads = max(min(thread_limit.get() or _default_threads(), tasks, elements // ELEMENTS_PER_THREAD), 1)
+    threads = min(thread_limit.get() or _default_threads(), tasks, elements // ELEMENTS_PER_THREAD)
+    # A pool takes no work once the main thread has ended.
+    if threads <= 1 or not threading.main_thread().is_alive():
+        loop(0, tasks, *arguments)
+        return
     own, *others = itertools.pairwise(tasks * part // threads for part in range(threads + 1))
-    pending = []
-    for first, last in others:
-        try:
-            pending.append(_pool.submit(loop, first, last, *arguments))
-        except RuntimeError:
-            # The pool takes no work once the main thread has ended.
-            return _finish(pending, loop, [own, (first, tasks)], arguments)
-    return _finish(pending, loop, [own], arguments)
-
-
-def _finish(
-    pending: list[Any], loop: Callable[..., None], ranges: list[tuple[int, int]], arguments: Any
-) -> None:
-    for first, last in ranges:
-        loop(first, last, *arguments)
+    pending = [_pool.submit(loop, *part, *arguments) for part in others]
+    loop(*own, *arguments)
     for future in pending:
         future.result()
 

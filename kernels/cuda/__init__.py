@@ -20,8 +20,6 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 2048, 65535
 _C_TYPES = {
     "float32": "float",
     "float64": "double",
-    "int8": "signed char",
-    "int16": "short",
     "int32": "int",
     "int64": "long long",
     "uint8": "unsigned char",
@@ -48,8 +46,6 @@ def max_pool(
 
 def scatter(mask: Array, values: Array, size: int) -> Array:
     planes, _, lanes = values.shape
-    if values.dtype.kind in "iu" and values.itemsize < 4:  # atomicAdd takes nothing narrower.
-        return scatter(mask, values.astype(np.int32), size).astype(values.dtype)
     out: Array = namespace(values).zeros((planes, size, lanes), values.dtype)
     added = np.dtype(f"u{values.itemsize}") if values.dtype.kind == "i" else values.dtype
     _launch(

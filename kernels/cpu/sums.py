@@ -1,4 +1,4 @@
-"""The loops that add and move elements. Each does the planes or blocks from `first` to `last`.
+"""The loops that add. Each does the planes from `first` to `last`.
 
 An index is cast to unsigned, since Numba's test for a negative one stops a loop from being vectorised.
 """
@@ -61,14 +61,3 @@ def spread_windows(
                     for lane in range(lanes):
                         out[at(plane), at(position), lane] += values[at(plane), i, lane]
                 position += step
-
-
-@kernel
-def gather_blocks(
-    first: int, last: int, x: Array, out: Array, sources: Array, targets: Array, offsets: Array
-) -> None:
-    """Fill each block of the output from the same pattern of `offsets`, at another place in `x`."""
-    for block in range(first, last):
-        source, target = sources[block], targets[block]
-        for i in range(len(offsets)):
-            out[at(target + i)] = x[at(source + offsets[i])]

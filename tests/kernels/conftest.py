@@ -1,0 +1,1 @@
+from support.backends import on as on
