@@ -81,6 +81,8 @@ def _direct_target(m: Match) -> list[int] | None:
     """A target that gives the root's result straight from the first op's input."""
     if m.root.type == "Reshape" and (target := m.root.input("shape").const) is not None and target.all():
         return list(target.tolist())
+    if m.root.type != "Reshape" and len(_source(m.root).users) > 1:
+        return None  # no node would go, and the root says more as it is
     return reshape_target(_source(m[first]).meta.shape, m.root.output().meta.shape)
 
 

@@ -39,6 +39,7 @@ gemm = OpCompat(
         "the addend does not grow the product",
         lambda m: broadcasts_into(m.root.input("B").meta.shape, m.root.input("A").meta.shape),
     ),
+    when=lambda m: m.root.input("A") is not m.root.input("B"),  # or the product would be computed twice
 )
 def fuse_matmul_add(m: Match, new: Builder) -> Value:
     if gemm in m:

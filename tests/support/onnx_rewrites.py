@@ -65,7 +65,7 @@ def feeds(model, sizes=None):
 
 
 class Optimised:
-    """The result of the passes. Making one fails unless it is valid, agrees, and is left alone a second time."""
+    """The result of the passes. Making one fails unless it is valid, agrees, and cannot shrink further."""
 
     def __init__(self, model, *more_feeds, passes="default", sizes=None, tolerance=1e-4):
         chosen = find_passes(passes, "onnx")

@@ -78,8 +78,8 @@ def test_what_is_not_quite_gelu(opset, curve, change):
 
 
 def layer_norm(x="2,3,3", first=(-1,), second=None, keep=1, square="Pow(d, two)", scale=(3,), bias=(3,)):
-    body = f"""m = ReduceMean<keepdims = {keep}>(x, first) d = Sub(x, m) q = {square} v = ReduceMean(q, second)
-        e = Add(eps, v) r = Sqrt(e) n = Div(d, r) g = Mul(s, n) y = Add(g, o)"""
+    body = f"""m = ReduceMean<keepdims = {keep}>(x, first) d = Sub(x, m) q = {square}
+        v = ReduceMean(q, second) e = Add(eps, v) r = Sqrt(e) n = Div(d, r) g = Mul(s, n) y = Add(g, o)"""
     constants = {"two": 2.0, "eps": 0.01, "s": weights(*scale), "o": -weights(*bias)}
     return graph(f"float[{x}] x", body, opset=18, first=first, second=second or first, **constants)
 

@@ -66,7 +66,8 @@ def test_regrouping_never_changes(case):
 @pytest.mark.parametrize(
     ("first", "second", "ops"),
     [("Squeeze(x, a)", "Unsqueeze(t, a)", []), ("Unsqueeze(x, b)", "Squeeze(t, a)", []),
-     ("Squeeze(x, a)", "Squeeze(t, last)", ["Squeeze"]), ("Unsqueeze(x, last)", "Unsqueeze(t, b)", ["Unsqueeze"])],
+     ("Squeeze(x, a)", "Squeeze(t, last)", ["Squeeze"]),
+     ("Unsqueeze(x, last)", "Unsqueeze(t, b)", ["Unsqueeze"])],
 )  # fmt: skip
 def test_squeezes_merge_without_knowing_sizes(first, second, ops):
     model = graph("float[?,1,?,1] x", f"t = {first} u = {second} y = Neg(u)", a=[1], b=[2], last=[-1])
@@ -86,8 +87,10 @@ def test_a_target_from_the_run_may_hold_a_zero():
 
 @pytest.mark.parametrize(
     ("reduce", "axes", "merged"),
-    [("ReduceMean<keepdims = 0, axes = [-1, 0]>(x)", [0, 2], True), ("ReduceMax<keepdims = 0>(x)", [0, 1, 2], True),
-     ("ArgMax<keepdims = 0, axis = 1>(x)", [-2], True), ("ReduceL2<keepdims = 0, axes = [1]>(x)", [-1], False),
+    [("ReduceMean<keepdims = 0, axes = [-1, 0]>(x)", [0, 2], True),
+     ("ReduceMax<keepdims = 0>(x)", [0, 1, 2], True),
+     ("ArgMax<keepdims = 0, axis = 1>(x)", [-2], True),
+     ("ReduceL2<keepdims = 0, axes = [1]>(x)", [-1], False),
      ("ReduceSum<keepdims = 0, noop_with_empty_axes = 1>(x)", [0, 1, 2], False),
      ("ReduceSum(x, a)", [1], False), ("ReduceSum<keepdims = 0>(x, a)", [1, 2], False),
      ("Gather<axis = -2>(x, i)", [1], True), ("Gather<axis = 1>(x, i)", [0], False)],

@@ -32,3 +32,7 @@ def test_one_transposition_on_both_sides():
 def test_no_gemm_is_made_that_cannot_run(dtype, opset):
     model = graph(f"{dtype}[3,3] x", "a = Transpose(x) y = MatMul(a, x)", opset=opset)
     assert Optimised(model).ops == ["Transpose", "MatMul"]
+
+
+def test_a_product_added_to_itself_is_computed_once():
+    assert Optimised(graph("float[3,3] x", "t = MatMul(x, x) y = Add(t, t)")).ops == ["MatMul", "Add"]

@@ -70,6 +70,8 @@ def test_a_round_trip_goes_only_through_a_type_that_holds_every_value(source, mi
 def test_a_constant_if_gives_way_to_its_branch(condition):
     body = """y, y2 = If<
         then_branch = a () => (float[3] p, float[3] q) { p = Exp(x) q = Neg(p) },
-        else_branch = b () => (float[3] p, float[3] q) { p = Identity(x) q = Constant<value_floats = [1., 2., 3.]>() }
+        else_branch = b () => (float[3] p, float[3] q) {
+            p = Identity(x) q = Constant<value_floats = [1., 2., 3.]>()
+        }
     >(c)"""
     assert "If" not in Optimised(graph("float[3] x", body, c=condition)).ops
