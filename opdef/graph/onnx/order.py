@@ -1,8 +1,9 @@
-"""Putting the nodes of a file in an order in which they can run."""
+"""What the graphs of a file depend on, and so the order in which their nodes can run."""
 
+import copy
 from graphlib import CycleError, TopologicalSorter
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
 from opdef.errors import InputError
 
@@ -30,3 +31,13 @@ def sort_nodes(graph: GraphProto) -> set[str]:
     graph.node.sort(key=lambda node: rank[id(node)])
     stored = [*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
     return used - producers.keys() - {item.name for item in stored}
+
+
+def used_in_training(proto: ModelProto) -> set[str]:
+    """The names in the main graph that its training graphs read or update."""
+    names: set[str] = set()
+    for info in proto.training_info:
+        bound = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
+        own = {tensor.name for tensor in info.algorithm.initializer}
+        names |= sort_nodes(copy.deepcopy(info.algorithm)) | (bound - own)
+    return names

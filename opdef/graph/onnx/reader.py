@@ -6,18 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import Error as ProtobufError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from opdef.errors import InputError
+from opdef.graph.collector import collector_paused
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import UNKNOWN, Array, MetaTensor
 from opdef.graph.onnx import tensors
 from opdef.graph.onnx.attributes import decode_attribute
 from opdef.graph.onnx.external import DataFiles, external_tensors
+from opdef.graph.onnx.messages import copy_fields
 from opdef.graph.onnx.names import Names
-from opdef.graph.onnx.order import sort_nodes
+from opdef.graph.onnx.order import sort_nodes, used_in_training
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, signature
-from opdef.graph.onnx.wire import Tickets
+from opdef.graph.onnx.wire import LARGE, Tickets
 
 # Protobuf, and so every ONNX tool, stops at 100 levels of messages. A subgraph takes three.
 MAX_NESTING = 30
@@ -38,12 +41,27 @@ class _UndefinedValueError(InputError):
 
 def from_proto(proto: ModelProto) -> Model:
     """The model in a ModelProto, which the caller stays free to change."""
-    own = ModelProto()
-    own.CopyFrom(proto)
+    tickets: Tickets[bytes] = Tickets()
     try:
-        return build_model(own, None, Tickets())
+        return build_model(_light_copy(proto, tickets), None, tickets)
     except InputError as error:
         raise InputError(f"ModelProto {proto.graph.name!r}: {error}") from None
+
+
+def _light_copy(proto: ModelProto, tickets: Tickets[bytes]) -> ModelProto:
+    """A copy with tickets for the data of large initializers, which is then held only once more."""
+    own = ModelProto()
+    try:
+        copy_fields(proto, own, but={"graph"})
+        copy_fields(proto.graph, own.graph, but={"initializer"})
+    except ProtobufError:
+        raise InputError(f"{TOO_DEEP}, or a node is larger than 2 GB") from None
+    for tensor in proto.graph.initializer:
+        if len(raw := tensor.raw_data) < LARGE:
+            own.graph.initializer.append(tensor)
+        else:
+            copy_fields(tensor, own.graph.initializer.add(raw_data=tickets.issue(raw)), but={"raw_data"})
+    return own
 
 
 def node_from_proto(proto: NodeProto, opset: int | None = None) -> Node:
@@ -53,6 +71,7 @@ def node_from_proto(proto: NodeProto, opset: int | None = None) -> Node:
     return Graph().add(reader.node(proto))
 
 
+@collector_paused()
 def build_model(proto: ModelProto, path: Path | None, tickets: Tickets[Any]) -> Model:
     """The IR of a message that the caller gives up. Each ticket is for the bytes of a tensor."""
     if not proto.HasField("graph"):
@@ -96,6 +115,8 @@ class _Reader:
         self.defaults_are_constant = proto.ir_version < 4
         self.inline_data([*proto.functions, *proto.training_info])
         graph = self.graph(proto.graph)
+        for name in used_in_training(proto) & self.scope.keys():
+            self.scope[name].pinned = True
         if self.nested_values:
             _make_unique(self.nested_values, set(self.scope))
         return graph

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from opdef.errors import InputError, UnsupportedError
@@ -20,12 +20,12 @@ from opdef.graph.onnx import text, wire
 from opdef.graph.onnx.external import external_tensors
 from opdef.graph.onnx.reader import TOO_DEEP, OnnxModel, build_model
 from opdef.graph.onnx.tensors import byte_size, fill_tensor, to_raw, type_code
-from opdef.graph.onnx.writer import Fill, model_proto, to_proto
+from opdef.graph.onnx.writer import Fill, model_proto
 
 # Protobuf's limit on a message, less the few bytes of slack that its parsers need.
 MAX_INLINE_BYTES = 2**31 - 1024
 # Below this, looking for large tensors costs more than copying them.
-_MIN_SPLIT_BYTES = 16 << 20
+_MIN_SPLIT_BYTES = 64 << 20
 _PAGE = 4096
 
 Pieces = Sequence[bytes | Array]
@@ -57,6 +57,8 @@ def write(model: Model, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     try:
         write_files(_contents(model, path))
+    except EncodeError:
+        raise UnsupportedError(f"{path}: the model is over 2 GB even without its large weights") from None
     except UnsupportedError as error:
         raise UnsupportedError(f"{path}: {error}") from None
 
@@ -126,7 +128,7 @@ def _contents(model: Model, path: Path) -> dict[Path, Content]:
     if _is_text(path):
         if inline_pieces(model) is None:
             raise UnsupportedError("the model is too large for text syntax; write it as .onnx")
-        return {path: text.render(to_proto(model))}
+        return {path: text.render(model)}
     sources = model.data_files if isinstance(model, OnnxModel) else frozenset()
     if not sources and (pieces := inline_pieces(model)) is not None:
         return {path: partial(write_pieces, pieces)}

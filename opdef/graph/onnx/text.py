@@ -2,12 +2,17 @@
 
 import re
 
+import numpy as np
 import onnx.parser
 import onnx.printer
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, helper
 
-from opdef.errors import InputError
+from opdef.errors import InputError, UnsupportedError
+from opdef.graph.ir import Model
+from opdef.graph.meta import Array
 from opdef.graph.onnx.reader import MAX_NESTING, TOO_DEEP
+from opdef.graph.onnx.tensors import PACKED_BITS, fill_tensor, to_raw, type_code
+from opdef.graph.onnx.writer import model_proto
 
 _BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|#[^\n]*|=>|[(\[{<>}\])]', re.DOTALL)
 # A subgraph opens two brackets, and the types in the innermost one a few more.
@@ -30,8 +35,33 @@ def parse(data: bytes) -> ModelProto:
         raise InputError(_explain(error)) from None
 
 
-def render(proto: ModelProto) -> bytes:
-    return (onnx.printer.to_text(proto) + "\n").encode()
+def render(model: Model) -> bytes:
+    """The text of a model. There is no syntax for doc strings or metadata, but for the model's own."""
+    proto = model_proto(model, _fill_printably)
+    graphs = list(model.graph.graphs())
+    if proto.training_info or any(graph.origin and graph.origin.sparse_initializer for graph in graphs):
+        raise UnsupportedError("text syntax has no sparse initializers or training info; write it as .onnx")
+    try:
+        data = (onnx.printer.to_text(proto) + "\n").encode()
+        parse(data)
+    except (InputError, UnicodeError) as error:
+        raise UnsupportedError(f"onnx cannot read back its text ({error}); write it as .onnx") from None
+    return data
+
+
+def _fill_printably(tensor: TensorProto, array: Array) -> None:
+    """onnx's printer writes "..." for the raw data of these types, but it can list their fields."""
+    code = type_code(array.dtype)
+    if array.dtype.kind != "c" and code <= TensorProto.BFLOAT16:
+        fill_tensor(tensor, array)
+        return
+    tensor.data_type = code
+    tensor.dims.extend(array.shape)
+    if array.dtype.kind == "c":
+        parts = np.frombuffer(to_raw(array), array.real.dtype).tolist()
+        getattr(tensor, helper.tensor_dtype_to_field(code)).extend(parts)
+    else:
+        tensor.int32_data.extend(array.tobytes() if PACKED_BITS.get(code) == 6 else to_raw(array))
 
 
 def _check_nesting(text: str) -> None:

@@ -1,9 +1,7 @@
 """From the IR to ONNX's messages. An origin supplies only what the IR does not model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-from google.protobuf.message import Message
 from onnx import (
     AttributeProto,
     GraphProto,
@@ -16,11 +14,13 @@ from onnx import (
 )
 
 from opdef.errors import UnsupportedError
+from opdef.graph.collector import collector_paused
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import Array
 from opdef.graph.onnx.attributes import encode_attribute
+from opdef.graph.onnx.messages import copy_fields, copy_notes
 from opdef.graph.onnx.names import Names
-from opdef.graph.onnx.order import sort_nodes
+from opdef.graph.onnx.order import used_in_training
 from opdef.graph.onnx.signature import file_domain, ir_domain, signature
 from opdef.graph.onnx.tensors import fill_tensor, meta_of, type_of
 from opdef.registry import ONNX
@@ -38,12 +38,13 @@ def to_proto(model: Model) -> ModelProto:
     return model_proto(model, fill_tensor)
 
 
+@collector_paused()
 def model_proto(model: Model, fill: Fill) -> ModelProto:
     if model.format != "onnx":
         raise UnsupportedError("a Paddle model cannot be written as ONNX")
     proto = ModelProto()
     if model.origin is not None:
-        _copy_fields(model.origin, proto, but={"graph"})
+        copy_fields(model.origin, proto, but={"graph"})
     for opset in proto.opset_import:
         opset.version = model.versions.get(ir_domain(opset.domain), opset.version)
     imported = {ir_domain(opset.domain) for opset in proto.opset_import}
@@ -56,8 +57,8 @@ def model_proto(model: Model, fill: Fill) -> ModelProto:
     writer.root(model.graph, model.output_names, proto.graph)
     if writer.added_identity and ONNX not in model.versions:
         proto.opset_import.add(domain="", version=_FALLBACK_OPSET)
-    if proto.training_info:
-        _check_training_info(proto, set(writer.name_of.values()))
+    if proto.training_info and (lost := used_in_training(proto) - set(writer.name_of.values())):
+        raise UnsupportedError(f"the model's training_info uses {min(lost)!r}, which its graph no longer has")
     return proto
 
 
@@ -113,7 +114,7 @@ class Writer:
 
     def _body(self, graph: Graph, proto: GraphProto) -> None:
         if graph.origin is not None:
-            _copy_fields(graph.origin, proto, but=_GRAPH_FIELDS)
+            copy_fields(graph.origin, proto, but=_GRAPH_FIELDS)
         proto.name = proto.name or "graph"
         for value in graph.weights:
             # A subgraph's inputs are fixed by its op, so its weights move out if they must be inputs too.
@@ -154,7 +155,7 @@ class Writer:
             tensor.name = name
             self.fill(tensor, value.weight.array)
             if isinstance(origin, TensorProto):
-                _copy_notes(origin, tensor)
+                copy_notes(origin, tensor)
         if self.weights_are_inputs and not value.overridable:
             _declare(proto.input.add(), name, value, None)
         elif value.origin and value.is_const and not value.is_output and _still_holds(value.origin, value):
@@ -214,25 +215,8 @@ def _declare(info: ValueInfoProto, name: str, value: Value, origin: ValueInfoPro
     info.name = name
 
 
-def _copy_fields(source: Message, target: Message, but: set[str]) -> None:
-    for field, value in source.ListFields():
-        if field.name in but:
-            continue
-        if isinstance(value, str | bytes | int):
-            setattr(target, field.name, value)
-        else:
-            getattr(target, field.name).MergeFrom(value)
-
-
-def _copy_notes(source: Any, target: Any) -> None:
-    if source.doc_string:
-        target.doc_string = source.doc_string
-    if source.metadata_props:
-        target.metadata_props.extend(source.metadata_props)
-
-
 def _copy_node_extras(source: NodeProto, target: NodeProto) -> None:
-    _copy_notes(source, target)
+    copy_notes(source, target)
     if source.overload:
         target.overload = source.overload
     if source.device_configurations:
@@ -241,16 +225,3 @@ def _copy_node_extras(source: NodeProto, target: NodeProto) -> None:
     outputs = source.output[:]
     if outputs and not outputs[-1]:
         target.output.extend([""] * (len(outputs) - len(target.output)))
-
-
-def _check_training_info(proto: ModelProto, names: set[str]) -> None:
-    """Training graphs refer to the main graph by name, out of sight of the passes."""
-    for info in proto.training_info:
-        algorithm = GraphProto()
-        algorithm.CopyFrom(info.algorithm)
-        bound = {binding.key for binding in (*info.initialization_binding, *info.update_binding)}
-        needed = sort_nodes(algorithm) | (bound - {tensor.name for tensor in algorithm.initializer})
-        if lost := needed - names:
-            raise UnsupportedError(
-                f"the model's training_info uses {min(lost)!r}, which is no longer in its graph"
-            )

@@ -49,12 +49,19 @@ def _max_pool(node: Node, x: Array) -> list[Array]:
 
 def _average_pool(node: Node, x: Array) -> list[Array]:
     axes = pooled_axes(_spatial_sizes(x), node.attrs)
-    # ceil_mode lets the last window overhang the padding, and the standard does not say if that part counts.
-    # It does not in onnxruntime or PyTorch. For dilated windows, which PyTorch lacks, ONNX's own tests count it.
-    if not node.attrs.get("ceil_mode") or any(axis.dilation > 1 for axis in axes):
+    if _counts_overhang(node):
         axes = [axis._replace(pads=(axis.pads[0], axis.kernel * axis.dilation)) for axis in axes]
     sliding = [windows.sliding(*axis) for axis in axes]
     return [pooling.avg_pool(x, sliding, count_padding=bool(node.attrs.get("count_include_pad")))]
+
+
+def _counts_overhang(node: Node) -> bool:
+    """Whether the part of a last window beyond the padding counts as padding. The standard does not say."""
+    if node.attrs.get("ceil_mode"):
+        # Not in onnxruntime or PyTorch. ONNX's own tests count it for dilated windows, which PyTorch lacks.
+        return max(node.attrs.get("dilations") or [1]) > 1
+    # The window is larger than the whole input, and this is what onnxruntime does.
+    return node.version is not None and node.version < 19
 
 
 def _global_max_pool(node: Node, x: Array) -> list[Array]:
