@@ -43,7 +43,8 @@ class Windows:
     @property
     def lengths(self) -> Array:
         """How many elements each window reads."""
-        return (self.stop - self.start + (self.step - 1)) // self.step
+        lengths: Array = (self.stop - self.start + (self.step - 1)) // self.step
+        return lengths
 
 
 def sliding_outputs(
@@ -104,7 +105,7 @@ def torch_fractional(size: int, outputs: int, kernel: int, u: Array, dtype: DTyp
     xp, room, gaps = namespace(u), size - kernel, max(outputs - 1, 1)
     index, u = xp.arange(outputs, dtype=np.int64), u.reshape(-1, 1)
     with np.errstate(over="ignore", invalid="ignore"):
-        real = np.dtype(dtype).type
+        real: Any = np.dtype(dtype).type
         rounded = _edges(index.astype(dtype), u.astype(dtype), real(room) / real(gaps)).astype(np.int64)
     offset = xp.minimum((u.astype(np.float64) * room).astype(np.int64), max(room - 1, 0))
     exact = (index * room + offset) // gaps - offset // gaps

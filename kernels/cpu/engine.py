@@ -42,7 +42,7 @@ def inlined(function: F) -> F:
 
 def read_only(x: Array) -> Array:
     """Numba compiles anew for read-only arrays, so every input is shown to it as one."""
-    view = np.require(x, requirements="CA").view()
+    view = np.require(x, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

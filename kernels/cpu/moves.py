@@ -65,7 +65,7 @@ def _offsets(plan: Array) -> Array:
 
 @kernel
 def _move_elements(
-    first: int, last: int, x: Array, out: Array, places: Array, offsets: Array, _: Any
+    first: int, last: int, x: Array, out: Array, places: Array, offsets: Array, apart: Any
 ) -> None:
     for block in range(first, last):
         source, target = places[0, block], places[1, block]

@@ -90,20 +90,17 @@ def _pool(
     out, mask = infermeta.fractional_max_pool(
         MetaTensor.of(x), axes, output_size, kernel_size, u, output_ratio
     )
-    assert out.shape is not None
-    plan: list[Any] = list(
-        zip(x.shape[2:], out.shape[2:], infermeta.kernel_sizes(kernel_size, axes), strict=True)
-    )
+    assert out.shape is not None and mask.dtype is not None
+    outputs: Any = out.shape[2:]
+    plan = list(zip(x.shape[2:], outputs, infermeta.kernel_sizes(kernel_size, axes), strict=True))
     if rule == "torch":
         dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
-        shifts = _torch_shifts(x, samples, u, generator)
-        bounds = [
-            windows.torch_fractional(*sizes, shift, dtype) for sizes, shift in zip(plan, shifts, strict=True)
-        ]
+        shifts = zip(plan, _torch_shifts(x, samples, u, generator), strict=True)
+        bounds = [windows.torch_fractional(*sizes, shift, dtype) for sizes, shift in shifts]
     else:
         u = draw_u(generator) if u is None else float(u)
         if rule == "ceil":
-            bounds = [windows.ceiling_fractional(size, outputs, u) for size, outputs, _ in plan]
+            bounds = [windows.ceiling_fractional(size, count, u) for size, count, _ in plan]
         else:
             bounds = [windows.paddle_fractional(*sizes, u) for sizes in plan]
     batch = 0 if unbatched else slice(None)
