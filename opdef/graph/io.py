@@ -103,6 +103,6 @@ def _model_in(folder: Path) -> Path:
 def _is_model(path: Path) -> bool:
     if path.suffix.lower() != ".json":
         return path.suffix.lower() in _SUFFIXES
-    # Model folders also hold JSON of other kinds, such as config.json.
-    with path.open("rb") as stream:
-        return path.stem in _USUAL_STEMS or b'"base_code"' in stream.read(256)
+    from opdef.graph.paddle.storage import is_pir
+
+    return path.stem in _USUAL_STEMS or is_pir(path)

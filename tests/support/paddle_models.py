@@ -53,7 +53,7 @@ def when(condition, body, outputs=()):
 
 
 def legacy_model(folder, ops, inputs, weights=None, outputs=None, stem="model"):
-    """Write `<folder>/<stem>.pdmodel` and return its path. By default it fetches the last op's first output."""
+    """Write `<folder>/<stem>.pdmodel` and return its path. The default output is the last op's first."""
     paddle = import_paddle()
     core = paddle.base.core
     kinds = core.VarDesc.VarType
@@ -105,7 +105,8 @@ def to_pir(path, folder=None):
 
 
 _CODES = {
-    "bool": 0, "int16": 1, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6, "uint8": 20, "int8": 21,
+    "bool": 0, "int16": 1, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6,
+    "uint8": 20, "int8": 21,
 }  # fmt: skip
 
 

@@ -57,9 +57,8 @@ def _rewritten(
     if not copy and not any(map(choose, model.graph.walk())):
         return model
     model = model.copy()
-    for value in model.graph.values():
-        if isinstance(value.origin, VarDesc) and value.meta.shape is None:
-            value.meta = value.meta.refined(declared_meta(value.origin))
+    if copy:
+        _declare_for_pir(model.graph)
     names = Names([*model.output_names, *(value.name for value in model.graph.values())])
     for node in list(model.graph.walk()):
         if rewrite := choose(node):
@@ -68,6 +67,18 @@ def _rewritten(
             except UnsupportedError as error:
                 raise UnsupportedError(f"{node.type} {node.label!r}: {error}") from None
     return model
+
+
+def _declare_for_pir(graph: Graph) -> None:
+    """PIR wants a rank for each value, and has no way to say that an input's sizes are only an example."""
+    unchecked = any(isinstance(v.origin, VarDesc) and not v.origin.need_check_feed for v in graph.inputs)
+    for value in graph.values():
+        meta = value.meta
+        if isinstance(value.origin, VarDesc) and meta.shape is None:
+            meta = meta.refined(declared_meta(value.origin))
+        if unchecked and meta.shape and (value in graph.inputs or (value.producer and len(meta.shape) > 1)):
+            meta = MetaTensor([None] * len(meta.shape), meta.dtype)
+        value.meta = meta
 
 
 def _refuse_state(model: Model) -> None:

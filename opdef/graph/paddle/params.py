@@ -95,7 +95,7 @@ def attach(weights: Mapping[str, Value], path: Path) -> None:
         value.meta, value.weight = record.meta, Weight(record.array, record)
     if cursor.left:
         raise InputError(
-            f"{path}: {cursor.left} bytes follow the graph's {len(weights)} weights: is it another model's file?"
+            f"{path}: {cursor.left} bytes follow the last of the graph's weights: is it another model's file?"
         )
 
 

@@ -88,6 +88,9 @@ class Emitter:
             attrs |= {"dtype": encode(dtype_code(value.meta.dtype), "dtype"), "place": syntax.ANYWHERE}
         return self.op(origin["#"] if origin else "1.data", attrs, [], [type], origin)[0]
 
+    def copy(self, ref: Ref) -> Ref:
+        return self.op("1.assign", {}, [ref], [ref.type])[0] if ref.type["#"] == syntax.TENSOR else ref
+
     def combine(self, refs: list[Ref]) -> Ref:
         return self.op("0.combine", {}, refs, [{"#": syntax.LIST, "D": [ref.type for ref in refs]}])[0]
 

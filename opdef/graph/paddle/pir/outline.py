@@ -82,7 +82,7 @@ class Op:
 
 
 def positional(name: str, operands: int, results: int) -> Signature:
-    """For an op that the table lacks. By Paddle's custom, a trailing _ means it overwrites its first operand."""
+    """For an op that the table lacks. By Paddle's custom, one ending in _ overwrites its first operand."""
     inputs, outputs = ({str(index): "tensor?" for index in range(count)} for count in (operands, results))
     return Signature(
         name, inputs, {}, outputs, {"0": "0"} if name.endswith("_") and inputs and outputs else {}

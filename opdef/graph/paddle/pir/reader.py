@@ -6,7 +6,7 @@ cell, which an in-place op fills with a new value.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.paddle.dtypes import DTYPES
 from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.outline import Block, Op, outline
+from opdef.graph.paddle.pir.sharing import Cell, pin_needed_copies
 from opdef.graph.paddle.pir.signatures import MUTABLE, out_of_place
 from opdef.graph.paddle.pir.syntax import Json, field
 from opdef.graph.paddle.pir.translate import to_legacy
@@ -25,7 +26,7 @@ from opdef.registry import PIR
 # Attributes that say nothing about the result. They stay in the origin.
 BOOKKEEPING = frozenset({
     "place", "struct_name", "op_callstack", "op_role", "chunk_id", "origin_id", "sym_shape_str",
-    "stop_gradient", "persistable", "trainable",
+    "stop_gradient", "persistable", "trainable", "fake_false_branch",
 })  # fmt: skip
 
 
@@ -43,56 +44,64 @@ class Source(NamedTuple):
     fetches: dict[str, Json]
 
 
-@dataclass(eq=False, slots=True)
-class _Cell:
-    value: Value
-    changes: bool  # whether an op overwrites it
-    weight: str | None = None
-
-
 class _Reader:
     def __init__(self, root: Block) -> None:
         self.root = Graph(origin=root)
         self.overwritten = root.overwritten
-        self.cells: dict[int, _Cell | list[_Cell] | None] = {}
+        self.cells: dict[int, Cell | list[Cell] | None] = {}
+        self.depth = 0
         self.visible: set[int] = set()
-        self.weights: dict[str, _Cell] = {}
+        self.weights: dict[str, Cell] = {}
         self.inputs: set[str] = set()
         self.fetches: list[tuple[int, str, Value, Json]] = []
         self.absorbed: dict[Node, None] = {}  # constants that became attributes
         self.names = Names(name for op in root.walk() if (name := op.declares) is not None)
 
-    def block(self, block: Block, graph: Graph) -> list[Value]:
+    def block(self, block: Block, graph: Graph, initial: Sequence[Cell] = ()) -> list[Cell]:
         """Add a block's nodes to a graph. Returns what it yields."""
-        graph.inputs += [self.tensor(id, type, "arg").value for id, type in block.args]
+        self.depth += 1
+        arguments = [
+            Cell(self.value(f"arg_{-id}", type), self.depth, id in self.overwritten)
+            for id, type in block.args
+        ]
+        for (id, _), cell in zip(block.args, arguments, strict=True):
+            self.define(id, cell)
+        graph.inputs += [cell.value for cell in arguments]
+        for argument, cell in zip(arguments, initial, strict=False):
+            argument.share(cell)
         yielded = []
         for op in block.ops:
             try:
                 if op.tag == "2.yield" and op is block.ops[-1]:
-                    yielded = [self.single(id).value for id in op.operands]
+                    yielded = [self.single(id) for id in op.operands]
                 elif not (self.boundary(op, graph) or self.packing(op)):
                     self.node(op, graph)
             except (InputError, UnsupportedError) as error:
                 raise op.located(error) from None
         self.visible -= {id for op in block.ops for id, _ in op.results} | {id for id, _ in block.args}
+        for argument, cell in zip(arguments if initial else (), yielded[1:], strict=False):
+            is_overwritten = argument.changes or argument.doubtful
+            if is_overwritten and any(other.depth < self.depth for other in cell.aliases()):
+                raise UnsupportedError("the loop yields an outer value's memory, and overwrites it next time")
+        self.depth -= 1
         return yielded
 
-    def define(self, id: int, cell: _Cell | list[_Cell] | None) -> None:
+    def define(self, id: int, cell: Cell | list[Cell] | None) -> None:
         if id in self.cells:
             raise InputError(f"value {id} is defined twice")
         if id:
             self.cells[id] = cell
             self.visible.add(id)
 
-    def tensor(self, id: int, type: Json, stem: str) -> _Cell:
-        value = Value(self.names.fresh(f"{stem}_{abs(id)}"), syntax.meta_of(type), origin=ValueOrigin(type))
-        cell = _Cell(value, id in self.overwritten)
-        self.define(id, cell)
-        return cell
+    def value(self, name: str, type: Json) -> Value:
+        return Value(self.names.fresh(name), syntax.meta_of(type), origin=ValueOrigin(type))
 
-    def operand(self, id: int) -> _Cell | list[_Cell] | None:
+    def operand(self, id: int) -> Cell | list[Cell] | None:
         if id in self.visible or id == 0:
-            return self.cells.get(id)
+            cell = self.cells.get(id)
+            if isinstance(cell, Cell) and cell.doubtful:
+                raise UnsupportedError(f"uses value {id}, whose memory may have been overwritten by then")
+            return cell
         if id in self.cells:
             raise InputError(f"uses value {id} outside the block that defines it")
         if any(id == other for op in self.root.origin.walk() for other, _ in op.results):
@@ -101,9 +110,9 @@ class _Reader:
             )
         raise InputError(f"uses value {id}, which is undefined")
 
-    def single(self, id: int) -> _Cell:
+    def single(self, id: int) -> Cell:
         cell = self.operand(id)
-        if not isinstance(cell, _Cell):
+        if not isinstance(cell, Cell):
             raise UnsupportedError(f"needs one tensor as value {id}, not a list or nothing")
         return cell
 
@@ -121,12 +130,12 @@ class _Reader:
             if not isinstance(column, int):
                 raise InputError("needs an integer col")
             self.fetches.append((column, name, cell.value, op.json))
-            self.define(id, _Cell(cell.value, False))
+            self.define(id, Cell(cell.value))
             return True
         if name in self.inputs or (name in self.weights and op.tag != "p"):
             raise InputError(f"the name {name!r} is declared twice")
         value = Value(name, syntax.meta_of(type), origin=ValueOrigin(type, op.json))
-        cell = _Cell(value, False)
+        cell = Cell(value)
         if op.tag != "p":
             self.inputs.add(name)
             graph.inputs.append(value)
@@ -159,7 +168,7 @@ class _Reader:
         found = out_of_place(op.signature) if op.is_known else op.signature
         attrs = {name: value for name, value in op.attrs.items() if name not in BOOKKEEPING}
         node = Node(PIR, found.name, {}, {}, attrs, origin=op)
-        operands: dict[str, list[_Cell]] = {}
+        operands: dict[str, list[Cell]] = {}
         for name, ids in op.inputs.items():
             form = op.signature.inputs[name]
             given = [self.single(id) for id in ids] if form == "rest" else self.operand(ids[0])
@@ -167,32 +176,34 @@ class _Reader:
                 op.lists |= {name}
             cells = operands[name] = given if isinstance(given, list) else [given] if given else []
             if op.is_known and not _fits(form, given):
-                raise InputError(
-                    f"its operand {name} is {'a list' if name in op.lists else 'a tensor' if given else 'absent'}"
-                )
+                kind = "a list" if name in op.lists else "a tensor" if given else "absent"
+                raise InputError(f"its operand {name} cannot be {kind}")
             constant = self.constant(given, form) if form in MUTABLE else None
             if constant is not None:
                 attrs[name] = constant
             elif cells and name in found.inputs:
                 node.inputs[name] = tuple([cell.value for cell in cells])
         node.attrs = attrs
-        changed = self.regions(op, node) if op.regions else []
+        changed, sources = self.regions(op, node, operands.get("x", [])) if op.regions else ([], [])
         for name, results in op.outputs.items():
             target = operands.get(op.overwrites.get(name, ""), [])
             values = [value for id, type in results for value in self.result(id, type, found.name, target)]
             if changed and name == "out":
-                values += [self.overwrite(cell, self.twin(cell)) for cell in changed]
+                values += [cell.overwrite(self.twin(cell)) for cell in changed]
             if values:
                 node.outputs[name] = tuple(values)
+        for (id, _), cells in zip(op.results, sources, strict=False):
+            for cell in cells if isinstance(self.cells.get(id), Cell) else ():
+                self.single(id).share(cell)
         if op.is_known:
             to_legacy(node, found, op.lists)
         graph.add(node)
 
-    def constant(self, cell: _Cell | list[_Cell] | None, form: str) -> Any:
+    def constant(self, cell: Cell | list[Cell] | None, form: str) -> Any:
         """The attribute that a mutable operand stands for, if no run can change it."""
         if cell == []:
             return cell
-        source = cell.value.producer if isinstance(cell, _Cell) and not cell.changes else None
+        source = cell.value.producer if isinstance(cell, Cell) and not cell.changes else None
         if source is None or source.inputs:
             return None
         value, code = source.attrs.get("value"), source.attrs.get("dtype")
@@ -209,41 +220,35 @@ class _Reader:
         self.absorbed[source] = None
         return constant
 
-    def result(self, id: int, type: Json, stem: str, overwritten: list[_Cell]) -> list[Value]:
+    def result(self, id: int, type: Json, stem: str, overwritten: list[Cell]) -> list[Value]:
         if type["#"] == syntax.NULL:
             self.define(id, None)
             return []
         is_list = type["#"] == syntax.LIST
-        cells = (
-            [self.tensor(0, element, f"{stem}_{id}") for element in field(type, "D", list)] if is_list else []
-        )
-        if not is_list:
-            value = Value(self.names.fresh(f"{stem}_{id}"), syntax.meta_of(type), origin=ValueOrigin(type))
-            cells = [_Cell(value, False)]
-        values = [cell.value for cell in cells]
+        parts = field(type, "D", list) if is_list else [type]
+        values = [self.value(f"{stem}_{id}", part) for part in parts]
+        cells = [Cell(value, self.depth) for value in values]
         if len(overwritten) == len(cells):
             cells = overwritten
             for cell, value in zip(cells, values, strict=True):
-                self.overwrite(cell, value)
+                cell.overwrite(value)
         for cell in cells:
             cell.changes |= id in self.overwritten
         self.define(id, cells if is_list else cells[0])
         return values
 
-    def overwrite(self, cell: _Cell, value: Value) -> Value:
-        if cell.weight is not None:
-            cell.value.pinned = value.pinned = True
-            value.origin = value.origin._replace(state=cell.weight)
-        cell.value = value
-        return value
-
-    def twin(self, cell: _Cell) -> Value:
+    def twin(self, cell: Cell) -> Value:
         """Another value for the same cell."""
         old = cell.value
         return Value(self.names.fresh(old.name, "@"), old.meta, origin=ValueOrigin(old.origin.type))
 
-    def regions(self, op: Op, node: Node) -> list[_Cell]:
-        """Read an op's regions. Returns the outer cells that they overwrite, which become more results."""
+    def regions(self, op: Op, node: Node, initial: list[Cell]) -> tuple[list[Cell], list[list[Cell]]]:
+        """Read an op's regions.
+
+        Returns the outer cells that they overwrite, which become more results, and for each of the op's own
+        results the cells that it may come from.
+        """
+        sources = [[cell] for cell in initial] or [[] for _ in op.results]
         ids = sorted({id for region in op.regions for id in region.overwritten if id in self.visible})
         found = [self.cells[id] for id in ids]
         changed = list(
@@ -255,8 +260,8 @@ class _Reader:
         is_loop = op.is_known and op.tag == "1.while"
         for name, region in zip(op.region_names, op.regions, strict=True):
             body = node.blocks[name] = Graph(origin=region)
-            carried = [self.overwrite(cell, self.twin(cell)) for cell in changed] if is_loop else []
-            yielded = self.block(region, body)
+            carried = [cell.overwrite(self.twin(cell)) for cell in changed] if is_loop else []
+            yielded = self.block(region, body, initial)
             count = len(op.results)
             expected = (count, count + 1, count + 1) if is_loop else (0, count, 1)
             if op.is_known and (len(body.inputs), len(yielded), len(op.operands)) != expected:
@@ -264,12 +269,16 @@ class _Reader:
                     "its operands, its results and its region's arguments and yield do not match"
                 )
             body.inputs += carried
-            body.outputs = yielded + [cell.value for cell in changed]
+            body.outputs = [cell.value for cell in yielded + changed]
+            for cells, cell in zip(sources, yielded[is_loop:], strict=False):
+                cells += [cell]
             for cell, value in zip(changed, before, strict=True):
                 cell.value = value
+        if is_loop:
+            self.single(op.operands[0]).doubtful = True
         if is_loop and changed:
             node.inputs["x"] = (*node.inputs.get("x", ()), *before)
-        return changed
+        return changed, sources
 
 
 def _fits(form: str, given: object) -> bool:
@@ -294,6 +303,7 @@ def build(source: Source) -> Model:
     if len(set(names)) < len({(name, value) for _, name, value, _ in fetches}):
         raise InputError("two different outputs have one name")
     reader.root.outputs = [value for _, _, value, _ in fetches]
+    pin_needed_copies(reader.root)
     for node in reader.absorbed:
         if not any(value.users for value in node.output_values):
             node.graph.remove(node)

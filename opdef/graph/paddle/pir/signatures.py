@@ -63,6 +63,8 @@ def signature(name: str) -> Signature | None:
 
 def out_of_place(found: Signature) -> Signature:
     """The form of an op that overwrites nothing, if it has one."""
+    if found.legacy:
+        return found
     return signature(_OVERWRITERS.get(found.name, found.name.removesuffix("_"))) or found
 
 
@@ -72,7 +74,7 @@ def _by_legacy_type() -> dict[str, list[str]]:
     for name, record in _table().items():
         if "legacy" in record:
             names.setdefault(record["legacy"]["type"], []).append(name)
-    return names
+    return names | {"transpose": names["transpose2"]}
 
 
 def counterparts(legacy_type: str) -> list[Signature]:

@@ -31,7 +31,13 @@ def to_legacy(node: Node, found: Signature, lists: frozenset[str]) -> None:
     for name, value in attrs.items():
         if type(value) in (bool, int, float) and (item := items.get(("attrs", name))):
             attrs[name] = _converted(value, item.type)
+    for name, slots in legacy.tensors.items():  # Paddle wants the attribute even where a tensor overrides it.
+        item = items.get(("attrs", legacy.names[name]))
+        if item and not item.optional and not inputs.keys().isdisjoint(slots.values()):
+            attrs[item.name] = [] if item.type.endswith("S") else _converted(0, item.type)
     node.attrs = attrs | legacy.fixed
+    if "SectionsTensorList" in inputs:  # Paddle counts the outputs by the attribute.
+        node.attrs["sections"] = [-1] * len(inputs["SectionsTensorList"])
     if node.type in _RANGES:
         del node.attrs["dtype"]
     if node.type in _DTYPE_OF_INPUT:
@@ -82,7 +88,9 @@ def _simplified(node: Node) -> dict[str, Any]:
         attrs.pop(_DTYPE_OF_INPUT[type][0], None)
     if type.startswith("reduce_"):
         attrs.pop("in_dtype", None)  # Only the gradient reads it.
-        if type != "reduce_prod" and "dim" not in node.inputs and attrs.pop("reduce_all", False):
+        if type in ("reduce_amax", "reduce_amin"):
+            attrs.pop("reduce_all", None)  # Their kernels ignore it.
+        elif type != "reduce_prod" and "dim" not in node.inputs and attrs.pop("reduce_all", False):
             attrs["dim"] = []
     elif type.startswith("fill_constant") and (text := attrs.pop("str_value", "")):
         try:

@@ -12,6 +12,7 @@ from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.emit import Emitter, Ref, declared_type
 from opdef.graph.paddle.pir.outline import Block, Op
 from opdef.graph.paddle.pir.reader import BOOKKEEPING, Source, ValueOrigin, build
+from opdef.graph.paddle.pir.sharing import borrowed_operands, borrowed_outputs
 from opdef.graph.paddle.pir.signatures import MUTABLE, PREFIX, Signature, signature
 from opdef.graph.paddle.pir.syntax import Json
 from opdef.graph.paddle.pir.translate import to_pir
@@ -73,9 +74,8 @@ class _Writer:
         for value in graph.inputs:
             self.refs[value] = self.out.data(value)
         self.nodes(graph)
-        for column, (name, value) in enumerate(zip(model.output_names, graph.outputs, strict=True)):
+        for column, (name, ref) in enumerate(zip(model.output_names, self.outputs(graph), strict=True)):
             attrs = {"name": syntax.encode(name), "col": syntax.encode(column, "i32")}
-            ref = self.ref(value)
             self.out.op("1.fetch", attrs, [ref], [ref.type], fetches.get(name))
         # A weight that the program overwrites must hold its last value for the next run.
         states = [
@@ -92,6 +92,11 @@ class _Writer:
         if value not in self.refs:
             raise UnsupportedError(f"{value.name!r} is used before it is defined")
         return self.refs[value]
+
+    def outputs(self, graph: Graph) -> list[Ref]:
+        borrowed = borrowed_outputs(graph, graph.outputs)
+        refs = enumerate(map(self.ref, graph.outputs))
+        return [self.out.copy(ref) if index in borrowed else ref for index, ref in refs]
 
     def nodes(self, graph: Graph) -> None:
         for node in graph:
@@ -121,8 +126,11 @@ class _Writer:
         for name, form in found.inputs.items():
             refs = [self.ref(value) for value in renamed.inputs.get(name, ())]
             if name in copied:
-                refs = [self.out.op("1.assign", {}, [ref], [ref.type])[0] for ref in refs]
+                refs = list(map(self.out.copy, refs))
             operands += self.operand(renamed, name, form, refs, name in lists)
+        if found.name == "while":
+            borrowed = borrowed_operands(node, renamed.input_values)
+            operands = [self.out.copy(ref) if i in borrowed else ref for i, ref in enumerate(operands)]
         attrs = _attributes(renamed, found, origin)
         types = {name: self.result_types(renamed, name, form, origin) for name, form in found.outputs.items()}
         if found.name == "while":  # Paddle checks that each result's type covers its operand's.
@@ -147,7 +155,7 @@ class _Writer:
     def in_place_form(
         self, node: Node, renamed: Node, found: Signature, origin: Op | None
     ) -> tuple[Signature, set[str]]:
-        """The form of the op to write, and the operands to copy first so that it overwrites nothing in use."""
+        """The form of the op to write, and the operands to copy so that it overwrites nothing in use."""
         if found.name == "batch_norm":  # The other form fails to update the statistics.
             found = signature("batch_norm_") or found
         if keeps_statistics(found.name, renamed.attrs):
@@ -173,7 +181,7 @@ class _Writer:
         return wanted, needed
 
     def may_overwrite(self, node: Node, value: Value, results: Sequence[Value] | None) -> bool:
-        # Control flow passes tensors on without copying, so what it touches may have another name.
+        # What control flow has touched may share its memory.
         if node.input_values.count(value) > 1 or any(
             user not in self.done or user.blocks for user in value.users
         ):
@@ -235,7 +243,7 @@ class _Writer:
         self.nodes(graph)
         old = graph.origin.ops[-1:] if isinstance(graph.origin, Block) else None
         if graph.outputs or old is None or [op.tag for op in old] == ["2.yield"]:
-            self.out.op("2.yield", {}, [self.ref(value) for value in graph.outputs], [])
+            self.out.op("2.yield", {}, self.outputs(graph), [])
         ops, self.out.ops = self.out.ops, outer
         return _region(graph, number, args, ops)
 
