@@ -7,17 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from opdef.errors import InputError, OpdefError
-from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation
+from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation, by_place
 from opdef.validator.probe.exhibit import exhibit
 from opdef.validator.probe.graphs import sketches
 from opdef.validator.probe.graphs.sketch import arbitrary, build, x
 from opdef.validator.probe.job import Description, Job, Survey
 from opdef.validator.probe.judge import judge
-from opdef.validator.probe.oracles import oracle_for
+from opdef.validator.probe.oracles import Oracle, oracle_for, preload
 from opdef.validator.probe.sandbox import RESULT, TARGET
 from opdef.validator.probe.specimen import Specimen, sites
 from opdef.validator.probe.stored import Stored
-from opdef.validator.probe.subject import Subject
+from opdef.validator.probe.subject import Subject, store
 from opdef.validator.probe.targets import resolve
 from opdef.validator.probe.targets.base import Hung, Target
 from opdef.validator.probe.targets.own import Function
@@ -37,6 +37,12 @@ class Bench:
         self.target: Target = resolve(job.target, job.dialect, job.timeout)
         self.specimen = lru_cache(512)(self._specimen)
         self.subject = lru_cache(16)(self._subject)
+        for mode in self.target.modes:
+            # So that each child of the sandbox starts with these loaded.
+            simplest = store(self.specimen(Case(_SIMPLEST, mode)).finished(), mode.format)
+            preload(self._oracle(mode))
+        if isinstance(self.target, Function):
+            self.target.settle(simplest)
 
     def describe(self) -> Description:
         """Check that the target and the user's graphs work at all, and list the starting cases."""
@@ -59,10 +65,6 @@ class Bench:
 
     def _check_target(self, case: Case) -> None:
         trial = self.trial(case)
-        if trial.status == "crash" and isinstance(self.target, Function) and self.target.takes_proto:
-            self.target.takes_proto = False  # with no annotation, only trying tells which it wants
-            self.target.takes_proto = self.trial(case).status == "crash"
-            trial = trial if self.target.takes_proto else self.trial(case)
         if trial.status == "rejected":
             raise OpdefError(f"the oracle cannot run a graph of one addition: {trial.message}")
         if trial.status == "crash":
@@ -88,8 +90,10 @@ class Bench:
         return specimen
 
     def _subject(self, case: Case) -> Subject:
-        oracle = oracle_for(case.mode.dialect, use_paddle=self.job.use_paddle)
-        return Subject(self.specimen(case), case.mode.format, oracle, self.job.seed)
+        return Subject(self.specimen(case), case.mode.format, self._oracle(case.mode), self.job.seed)
+
+    def _oracle(self, mode: Mode) -> Oracle:
+        return oracle_for(mode.dialect, use_paddle=self.job.use_paddle)
 
     def survey(self, case: Case) -> Survey:
         specimen = self.specimen(case)
@@ -103,10 +107,7 @@ class Bench:
         """Add variations at random. Each place and kind is as likely as any other, however many values it has."""
         chance = random.Random(seed)
         for _ in range(count):
-            groups: dict[Variation, list[Variation]] = {}
-            for variation in variations(self.specimen(case)):
-                groups.setdefault(variation.place, []).append(variation)
-            case = case.plus(chance.choice(chance.choice(list(groups.values()))))
+            case = case.plus(chance.choice(chance.choice(by_place(variations(self.specimen(case))))))
         return case
 
     def passes(self, mode: Mode) -> list[str]:

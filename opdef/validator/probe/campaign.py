@@ -149,13 +149,14 @@ class _Ledger:
         elif exhibit:
             # Named by its content, so that a later run into the same folder overwrites nothing.
             digest = hashlib.sha256(b"".join(exhibit.files.values()) + repr(cause).encode()).hexdigest()[:8]
-            stem = re.sub(r"\W+", "_", cause.pass_name, flags=re.ASCII).strip("_")[-60:]
+            blamed = cause.pass_name or self.result.target
+            stem = re.sub(r"\W+", "_", blamed, flags=re.ASCII).strip("_")[-60:]
             paths = {name: self._folder / f"{stem}-{cause.verdict}-{digest}" / name for name in exhibit.files}
             write_files({paths[name]: content for name, content in exhibit.files.items()})
             switches = ["oneDNN on"] * fault.case.mode.onednn
             finding = self._findings[cause] = Finding(
                 verdict=cause.verdict,
-                pass_name=cause.pass_name,
+                pass_name=blamed,
                 op=cause.op,
                 node=fault.node,
                 item=cause.item,

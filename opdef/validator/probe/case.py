@@ -1,6 +1,6 @@
 """Cases and their outcomes, as the plain data that passes between processes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from opdef.registry import Kind
@@ -22,16 +22,19 @@ class Variation(NamedTuple):
     at: int = 0  # the position in a variadic slot
     together: bool = False  # made to every item of that name that has the same value
 
-    @property
-    def place(self) -> "Variation":
-        """Equal for variations that differ in their value alone."""
-        return self._replace(value=None)
-
     def __str__(self) -> str:
         subject = ".".join(filter(None, (self.op, self.item))) or "the graph"
         value = list(self.value) if isinstance(self.value, tuple) else self.value
         change = self.kind if value is None else f"{self.kind} {value!r}"
         return f"{subject}{' and its like' if self.together else ''} {change}"
+
+
+def by_place(variations: Iterable[Variation]) -> list[list[Variation]]:
+    """Groups of those that differ in their value alone."""
+    groups: dict[Variation, list[Variation]] = {}
+    for variation in variations:
+        groups.setdefault(variation._replace(value=None), []).append(variation)
+    return list(groups.values())
 
 
 class Mode(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from opdef.errors import InputError
 from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation
 from opdef.validator.probe.job import Description, Job, Survey
 from opdef.validator.probe.sandbox import ORIGINAL, TARGET, Died, Failed, Sandbox
@@ -24,7 +25,7 @@ class Cause(NamedTuple):
     """Failures with the same cause are one finding."""
 
     verdict: str
-    pass_name: str
+    pass_name: str  # empty if it fails with every pass skipped
     op: str
     item: str
 
@@ -53,7 +54,13 @@ class Examiner:
         self._passes: dict[Mode, list[str]] = {}
 
     def describe(self) -> Description:
-        description: Description = self.sandbox.description()
+        try:
+            description: Description = self.sandbox.call("describe")
+        except Failed as error:
+            raise InputError(str(error)) from None
+        except Died as death:
+            cause = "there was no result in time" if death.timed_out else death
+            raise InputError(f"on the first and simplest graphs, {cause}") from None
         return description
 
     def examine(self, tasks: Sequence[Task]) -> list[Report]:
@@ -96,7 +103,7 @@ class Examiner:
         passes = self._passes[case.mode]
         # The guilty pass ends the shortest run of the first passes that fails.
         needed = bisect_left(range(len(passes)), True, key=lambda count: fails(case, passes[count:]))
-        blamed = passes[needed - 1] if needed else self.describe().name
+        blamed = passes[needed - 1] if needed else ""
         guilty = _guilty(case.variations)
         cause = Cause(trial.status, blamed, guilty.op, guilty.item)
         if self._shown.get(cause, task.number) < task.number:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from importlib.resources import files
 
+import jinja2
 import numpy as np
 
 from opdef.graph import Graph
@@ -16,23 +17,22 @@ from opdef.validator.probe.specimen import operands, result
 from opdef.validator.probe.subject import Subject
 from opdef.validator.probe.targets.base import Target
 
+_ENVIRONMENT = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+_ENVIRONMENT.filters["literal"] = repr
+_TEMPLATE = _ENVIRONMENT.from_string(files(__package__).joinpath(f"{SCRIPT}.jinja").read_text("utf-8"))
+
 
 def exhibit(
     subject: Subject, mode: Mode, trial: Trial, target: Target, blamed: str, timeout: float
 ) -> Exhibit:
-    import jinja2
-
     run = subject.runs[trial.evidence.inputs]
     inputs = io.BytesIO()
     np.savez(inputs, allow_pickle=False, **run.feeds)
     contents = {**subject.stored.files, INPUTS: inputs.getvalue()}
     if (optimise := target.script()) is not None:
-        environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-        environment.filters["literal"] = repr
-        template = environment.from_string(files(__package__).joinpath(f"{SCRIPT}.jinja").read_text("utf-8"))
         output = trial.evidence.output or next(iter(run.outputs))
-        contents[SCRIPT] = template.render(
-            title=_comment(f"{target.name} {target.version}, {blamed}: {trial.status}"),
+        contents[SCRIPT] = _TEMPLATE.render(
+            title=_comment(f"{target.name} {target.version} {blamed}: {trial.status}"),
             message=_comment(trial.message),
             file=subject.stored.name,
             format=mode.format,

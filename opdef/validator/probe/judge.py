@@ -119,8 +119,8 @@ def _every_tensor(subject: Subject, run: Run) -> dict[str, Array]:
     model = subject.model.copy()
     model.graph.outputs = list(dict.fromkeys([*model.graph.outputs, *map(result, model.graph)]))
     model.output_names = [value.name for value in model.graph.outputs]
-    outputs = subject.oracle(subject.store(model)).run(run.feeds)
-    return {**run.feeds, **dict(zip(model.output_names, outputs.values(), strict=True))}
+    outputs = subject.run_variant(model, run.feeds)
+    return {**run.feeds, **dict(zip(model.output_names, outputs, strict=True))}
 
 
 def _is_tame(model: Model, tensors: Mapping[str, Array]) -> bool:
@@ -157,7 +157,7 @@ def _nudged(subject: Subject, run: Run, nudge: float) -> Iterator[list[Array]]:
                     feeds[value.name] = _moved(feeds[value.name], step, random)
                 elif value.weight is not None:
                     value.weight = Weight(_moved(value.weight.array, step, random))
-            yield list(subject.oracle(subject.store(model)).run(feeds).values())
+            yield subject.run_variant(model, feeds)
 
 
 def _may_move(value: Value) -> bool:

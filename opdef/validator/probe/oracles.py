@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from opdef.graph.meta import Array
 from opdef.runtime import Executor
-from opdef.runtime.paddle_engine import PaddleSession
+from opdef.runtime.paddle_engine import PaddleSession, import_paddle
 from opdef.validator.probe.stored import Stored
 
 Arrays = Mapping[str, Array]
@@ -30,6 +30,13 @@ def oracle_for(dialect: str, *, use_paddle: bool = True) -> Oracle:
     if dialect == "onnx":
         return in_onnxruntime
     return in_paddle if use_paddle and find_spec("paddle") else in_opdef
+
+
+def preload(oracle: Oracle) -> None:
+    if oracle is in_paddle:
+        import_paddle()
+    elif oracle is in_onnxruntime:
+        session_options()
 
 
 def session_options(level: str = "ORT_DISABLE_ALL") -> Any:

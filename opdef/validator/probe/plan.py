@@ -5,11 +5,12 @@ The choice depends only on the seed and on the reports absorbed so far.
 
 import heapq
 import itertools
+import math
 import random
 from collections import Counter, deque
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
-from opdef.validator.probe.case import Case, Variation
+from opdef.validator.probe.case import Case, Variation, by_place
 from opdef.validator.probe.examiner import Report, Task
 
 # A graph's share of the effort, beside 1 for one on which the target fires and is right.
@@ -17,6 +18,9 @@ ALREADY_FAILING, NEVER_FIRED, PROMOTED = 0.4, 0.06, 0.5
 # How many variants of a starting graph may become starting points, for making the target do something new.
 MAX_PROMOTIONS = 3
 COMBINATION_SHARE = 0.2  # while single variations remain
+# The kinds that change a def item or a dtype.
+FAVOURED_KINDS, FAVOUR = {"set to", "left to its default", "changed to", "added as", "left out", "in"}, 3
+OLDER_OPSETS = (11, 13)
 MAX_PARENTS = 200  # for each starting graph
 
 
@@ -65,8 +69,9 @@ class Plan:
                     case.mode, trial.effect
                 ] ** 0.5
             for turn, variation in enumerate(self._in_turn(report.survey.variations), 1):
-                # An optimiser that does nothing at one opset may well fire at another.
-                rank = 1 if variation.kind == "at opset" and not case.variations else turn / weight
+                # An optimiser that does nothing at one opset may well fire at an older one.
+                is_older = variation.kind == "at opset" and variation.value in OLDER_OPSETS
+                rank = min(turn / weight, 10 if is_older and not case.variations else math.inf)
                 heapq.heappush(self._singles, (rank, self._chance.random(), case.plus(variation)))
         if trial.status != "passed" or not fires:
             return
@@ -81,9 +86,11 @@ class Plan:
             self._effects[case.mode, trial.effect] += 1
             self._surveys.append(case)
 
-    def _in_turn(self, variations: Sequence[Variation]) -> Iterator[Variation]:
-        """One value for every place and kind, then a second for each, and so on."""
-        groups: dict[Variation, list[Variation]] = {}
-        for variation in self._chance.sample(variations, len(variations)):
-            groups.setdefault(variation.place, []).append(variation)
-        return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*groups.values())))
+    def _in_turn(self, variations: Sequence[Variation]) -> list[Variation]:
+        """Shuffled so that every place and kind has an early turn, and the likelier faults have more."""
+        turns = {}
+        for group in by_place(variations):
+            share = len(group) ** 0.5 * (FAVOUR if group[0].kind in FAVOURED_KINDS else 1)
+            for index, variation in enumerate(self._chance.sample(group, len(group))):
+                turns[variation] = (index + self._chance.random()) / share
+        return sorted(turns, key=turns.__getitem__)

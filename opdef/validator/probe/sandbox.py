@@ -1,10 +1,12 @@
 """A process that runs a Bench and survives its crashes.
 
 It imports the target once, then forks a child to do the work, and forks another whenever that one dies.
+It never loads a model in an engine itself, since an engine's threads do not survive a fork.
 """
 
+import gc
 import os
-import pickle
+import select
 import shutil
 import signal
 import subprocess
@@ -14,7 +16,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from opdef.errors import InputError, OpdefError
+from opdef.errors import OpdefError
 from opdef.validator.probe.job import Job
 
 # The stages of a call. If the child dies, the last one announced says whose fault that is.
@@ -66,21 +68,15 @@ class Sandbox:
             self._connection.close()
             _keep(theirs, job, self._folder)
         theirs.close()
-        self._description: Any = None
-
-    def description(self) -> Any:
-        """Wait until the target is loaded. Raises OpdefError if it is unusable."""
-        if self._description is None:
-            if self._opening:
-                self._connection.send(self._opening)
-            try:
-                self._description = self._answer()
-            except Died as error:
-                raise InputError(f"the target fails on its first, simplest graphs: {error}") from None
-        return self._description
+        self._is_ready = False
 
     def call(self, method: str, *arguments: Any) -> Any:
-        self.description()
+        """Raises Died, Failed, or OpdefError if the target cannot be loaded."""
+        if not self._is_ready:
+            if self._opening:
+                self._connection.send(self._opening)
+            self._answer()
+            self._is_ready = True
         self._connection.send((method, arguments))
         return self._answer()
 
@@ -132,26 +128,38 @@ def _keep(connection: Connection, job: Job, folder: str) -> NoReturn:
             # A command gets its own limit, so that it is stopped too.
             signal.alarm(int(job.timeout + 2 if stage == TARGET else max(job.timeout, OWN_SECONDS)))
 
-        try:
-            bench = Bench(job)
-            description = bench.describe()
-        except OpdefError as error:
-            connection.send(("raised", error))
-        else:
-            connection.send(("returned", description))
-            bench.announce = announce
-            while True:
-                if not (child := os.fork()):
-                    _serve(connection, bench)
-                # Once the other end is closed, this raises and so ends the loop.
-                connection.send(("died", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+        bench = Bench(job, announce)
+        gc.freeze()  # or each child's collector would copy the target's whole heap
+        connection.send(("returned", None))
+        while (status := _run_child(connection, bench)) is not None:
+            connection.send(("died", status))
     except Exception as error:
-        with suppress(OSError, pickle.PicklingError):
-            connection.send(("raised", OpdefError(f"a worker failed: {type(error).__name__}: {error}")))
+        with suppress(OSError):
+            connection.send(
+                ("raised", error if isinstance(error, OpdefError) else OpdefError(_worded(error)))
+            )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
         os._exit(0)
+
+
+def _run_child(connection: Connection, bench: Any) -> int | None:
+    """The child's exit status, or None as soon as the other end of the connection is gone."""
+    lifeline, held = os.pipe()
+    if not (child := os.fork()):
+        _serve(connection, bench)
+    os.close(held)
+    watch = select.poll()
+    for descriptor in (lifeline, connection.fileno()):
+        watch.register(descriptor, select.POLLHUP)
+    ended = dict(watch.poll())
+    os.close(lifeline)
+    return None if connection.fileno() in ended else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def _worded(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def _isolate(folder: str) -> None:
@@ -176,7 +184,7 @@ def _serve(connection: Connection, bench: Any) -> NoReturn:
             try:
                 answer = ("returned", getattr(bench, method)(*arguments))
             except Exception as error:
-                answer = ("raised", Failed(f"{type(error).__name__}: {error}"))
+                answer = ("raised", Failed(str(error) if isinstance(error, OpdefError) else _worded(error)))
             signal.alarm(0)
             connection.send(answer)
     finally:

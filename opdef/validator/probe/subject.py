@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from opdef.errors import UnsupportedError
-from opdef.graph import Model
+from opdef.graph import MetaTensor, Model
 from opdef.graph.conformance import model_violations
+from opdef.graph.meta import Array
 from opdef.infermeta import infer_model
 from opdef.validator.probe.feeds import input_sets
 from opdef.validator.probe.oracles import Arrays, Oracle, in_opdef, in_paddle
-from opdef.validator.probe.specimen import Rejected, Specimen
+from opdef.validator.probe.specimen import Rejected, Specimen, result
 from opdef.validator.probe.spelling import BRANCH_FLAG, IN_A_BRANCH, respell
 from opdef.validator.probe.stored import Stored
 
@@ -19,6 +20,25 @@ from opdef.validator.probe.stored import Stored
 class Run(NamedTuple):
     feeds: Arrays
     outputs: Arrays
+
+
+def store(model: Model, format: str) -> Stored:
+    """The files, with the types of all values as an exporter would declare them."""
+    if model.dialect == "paddle":
+        infer_model(model)
+        for node in model.graph.walk():
+            for value in node.output_values:
+                if value.meta.dtype is None:  # a side output that is not inferred; PIR must declare it
+                    value.meta = MetaTensor(None, result(node).meta.dtype)
+        return Stored.of(model, format)
+    import onnx
+
+    from opdef.graph.onnx import to_proto
+
+    proto = to_proto(model)
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(proto.ir_version, needed)
+    return Stored.of_proto(onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True))
 
 
 class Subject:
@@ -31,27 +51,16 @@ class Subject:
             raise Rejected("the graph has no outputs or no inputs")
         if not specimen.is_onnx and (violations := list(model_violations(self.model))):
             raise Rejected(violations[0][1].message)
-        self.stored = self.store(self.model)
+        self.stored = store(self.model, format)
         self.runner = oracle(self.stored)
         self.runs = self._runs(input_sets(specimen, self.model, seed))
         if specimen.is_onnx:
             self._finish_onnx()
 
-    def store(self, model: Model) -> Stored:
-        """The file of this graph or of one made from it, before any respelling."""
-        if model.dialect == "paddle":
-            infer_model(model)
-            return Stored.of(model, self.format)
-        import onnx
+    def run_variant(self, model: Model, feeds: Arrays) -> list[Array]:
+        return list(self.oracle(store(model, self.format)).run(feeds).values())
 
-        from opdef.graph.onnx import to_proto
-
-        proto = to_proto(model)
-        needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-        proto.ir_version = max(proto.ir_version, needed)
-        return Stored.of_proto(onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True))
-
-    def _runs(self, sets: list[dict[str, np.ndarray]]) -> list[Run]:
+    def _runs(self, sets: list[dict[str, Array]]) -> list[Run]:
         runs, failure = [], None
         for feeds in sets:
             try:

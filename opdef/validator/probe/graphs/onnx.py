@@ -59,7 +59,9 @@ def convolutions() -> Graphs:
     yield "scalar_affine_conv", op.Conv(image() * 1.5 + 0.5, w(4, 4, 1, 1), w(4))
     yield "mul_conv", conv(image() * w(4, 1, 1))
     yield "bn_conv", op.Conv(batch_norm(image()), w(4, 4, 1, 1), w(4))
-    yield "bn_mul_add", batch_norm(image()) * w(4, 1, 1) + w(4, 1, 1)
+    yield "bn_mul", batch_norm(image()) * w(4, 1, 1)
+    yield "bn_add", batch_norm(image()) + w(4, 1, 1)
+    yield "bn_bn", batch_norm(batch_norm(image()))
     yield "conv_zero_bias", op.Conv(image(), w(4, 4, 1, 1), [0.0] * 4)
     yield "conv_relu", op.Relu(conv(image()))
     yield "conv_clip", op.Clip(conv(image()), 0.0, 6.0)
@@ -97,6 +99,8 @@ def products() -> Graphs:
     yield "gemm_zero_bias", op.Gemm(a, w(4, 4), [0.0] * 4)
     yield "gemm_transpose", op.Transpose(op.Gemm(a, b), perm=[1, 0])
     yield "transpose_gemm", gemm(op.Transpose(a, perm=[1, 0]))
+    yield "transpose_second_gemm", op.Gemm(a, op.Transpose(b, perm=[1, 0]))
+    yield "transpose_second_matmul", op.MatMul(a, op.Transpose(b, perm=[1, 0]))
     yield "transpose_matmul", op.MatMul(op.Transpose(a, perm=[1, 0]), b)
     yield "batched_transpose_matmul", op.MatMul(x(4, 4, 4), op.Transpose(x(4, 4, 4), perm=[0, 2, 1]))
     yield "reshape_matmul_reshape", op.Reshape(op.MatMul(op.Reshape(batch, [8, 4]), w(4, 4)), [2, 4, 4])
@@ -141,8 +145,9 @@ def activations() -> Graphs:
 def norms() -> Graphs:
     a = x(2, 4, 4)
     centred = a - op.ReduceMean(a, [-1])
-    normal = centred / op.Sqrt(op.ReduceMean(centred**2.0, [-1]) + 1e-5)
-    yield "layer_norm", normal * w(4) + w(4)
+    deviation = op.Sqrt(op.ReduceMean(centred**2.0, [-1]) + 1e-5)
+    yield "layer_norm", centred / deviation * w(4) + w(4)
+    yield "layer_norm_by_reciprocal", centred * op.Reciprocal(deviation)
     yield "layer_norm_by_mul", centred / op.Sqrt(op.ReduceMean(centred * centred, [-1]) + 1e-5) * w(4)
     yield "rms_norm", AtOpset(23, a / op.Sqrt(op.ReduceMean(a**2.0, [-1]) + 1e-5) * w(4))
     yield "skip_layer_norm", op.LayerNormalization(a + w(4) + x(2, 4, 4), w(4), w(4))
@@ -240,7 +245,7 @@ def shapes() -> Graphs:
 
 
 def no_ops() -> Graphs:
-    a = op.Neg(x(3, 3))
+    a = op.Add(x(3, 3), x(3, 3))
     for name, same in {
         "identity": op.Identity(a),
         "dropout": op.Dropout(a),
@@ -260,9 +265,10 @@ def no_ops() -> Graphs:
         "reduce": op.ReduceSum(a, noop_with_empty_axes=1),
         "resize": op.Resize(a, None, [1.0, 1.0]),
     }.items():
-        yield f"no_op_{name}", op.Sigmoid(same)
+        yield f"no_op_{name}", op.Neg(same)
     yield "no_op_pool", op.Sigmoid(op.MaxPool(image(), kernel_shape=[1, 1]))
     yield "no_op_and", op.Not(op.And(op.Less(a, 0.0), [True]))
+    yield "no_op_or", op.Not(op.Or(op.Less(a, 0.0), [False]))
     yield "identity_of_input", op.Identity(x(3, 3))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opdef.validator.probe.graphs import algebra
-from opdef.validator.probe.graphs.sketch import Sketch, Term, op, w, x
+from opdef.validator.probe.graphs.sketch import Sketch, Term, const, op, w, x
 
 Graphs = Iterator[tuple[str, Sketch]]
 
@@ -13,7 +13,7 @@ INT32, INT64, FLOAT, DOUBLE = 2, 3, 5, 6
 
 
 def graphs() -> Graphs:
-    for family in (convolutions, products, activations, views, no_ops):
+    for family in (convolutions, products, activations, views, settings, no_ops):
         yield from family()
     yield from algebra.graphs(op.relu)
 
@@ -71,9 +71,10 @@ def convolutions() -> Graphs:
         yield f"{name}_bn", batch_norm(layer(image()))
         yield f"{name}_bias_bn", batch_norm(add_bias(layer(image())))
         yield f"{name}_reshaped_bias", layer(image()) + reshape(w(4), 1, 4, 1, 1)
-        yield f"{name}_scale", scale(layer(image()), bias=0.5)
+        yield f"{name}_scale", scale(layer(image()))
     yield "conv_bias", add_bias(conv(image()))
     yield "conv_reshaped_bias_bn", batch_norm(conv(image()) + reshape(w(4), 1, 4, 1, 1))
+    yield "conv_bias_scale", scale(add_bias(conv(image())), bias=0.5)
     yield "conv_mul", conv(image()) * w(1, 4, 1, 1)
     yield "conv_bias_affine", add_bias(conv(image())) * 1.5 + 0.5
     yield "conv_affine_channel", op.affine_channel(conv(image()), w(4), w(4), data_layout="NCHW")
@@ -97,6 +98,8 @@ def products() -> Graphs:
     yield "linear_gelu", op.gelu(linear)
     yield "linear_scale", scale(linear)
     yield "linear_bn", batch_norm(linear)
+    yield "linear_mul", linear * w(4)
+    yield "linear_affine_channel", op.affine_channel(linear, w(4), w(4), data_layout="NCHW")
     yield "linear_reshape", reshape(linear, 2, 8)
     yield "mul_add", op.elementwise_add(op.mul(a, w(4, 4)), w(4), axis=1)
     for name, product in (("matmul", op.matmul_v2), ("old_matmul", op.matmul)):
@@ -106,6 +109,10 @@ def products() -> Graphs:
         yield f"squeeze_{name}", product(op.squeeze2(x(4, 4, 1, 1), axes=[2, 3]), w(4, 4)) + w(4)
         yield f"reshape_{name}", product(reshape(x(4, 4, 1, 1), 4, 4), w(4, 4)) + w(4)
     yield "scale_matmul_weight", op.matmul_v2(scale(a), w(4, 4))
+    yield "scale_second_matmul", op.matmul(a, scale(b))
+    yield "matmul_of_inputs_scale", scale(op.matmul(a, b))
+    yield "weight_first_matmul_scale", scale(op.matmul_v2(w(4, 4), b))
+    yield "matmul_transpose", transpose(op.matmul_v2(a, b), 1, 0)
     yield "transpose_first_matmul", op.matmul_v2(transpose(a, 1, 0), b)
     yield "matmul_residual", op.matmul_v2(a, b) + x(4, 4)
     yield "matmul_tanh", op.tanh(op.matmul_v2(a, b))
@@ -126,14 +133,23 @@ def activations() -> Graphs:
     yield "relu_clip", op.clip(op.relu(a), min=-0.5, max=1.0)
     yield "clip_clip", op.clip(op.clip(a, min=-1.0, max=1.0), min=-0.5, max=1.5)
     yield "hard_swish", a * op.clip(a + 3.0, min=0.0, max=6.0) / 6.0
-    yield "hard_swish_by_scale", scale(a * op.relu6(scale(a, 1.0, 3.0)), 1 / 6)
+    gate = op.relu6(scale(a, 1.0, 3.0))
+    yield "hard_swish_by_scale", scale(a * gate, 1 / 6)
+    yield "hard_swish_divided", a * op.clip(scale(a, 1.0, 3.0), min=0.0, max=6.0) / 6.0
+    yield "hard_swish_sixth_first", a / 6.0 * gate
+    yield "hard_sigmoid_by_scale", scale(gate, 1 / 6)
+    yield "hard_sigmoid_divided", gate / 6.0
+    yield "hard_sigmoid_by_clip", op.clip(scale(a, 0.25, 0.5), min=0.0, max=1.0)
     yield "hard_sigmoid_mul", a * op.hard_sigmoid(a, slope=1 / 6, offset=0.5)
     yield "silu", a * op.sigmoid(a)
     yield "gelu", scale(a * scale(op.erf(scale(a, 1 / math.sqrt(2))), 1.0, 1.0), 0.5)
     centred = a - mean(a)
     yield "layer_norm", centred / op.sqrt(mean(centred**2.0) + 1e-5) * w(4) + w(4)
-    deviation = op.sqrt(scale(mean(op.pow(centred, factor=2.0)), 1.0, 1e-5))
-    yield "layer_norm_by_attributes", centred / deviation * w(4) + w(4)
+    variance = scale(mean(op.pow(centred, factor=2.0)), 1.0, 1e-5)
+    yield "layer_norm_by_attributes", centred / op.sqrt(variance) * w(4) + w(4)
+    yield "layer_norm_by_rsqrt", centred * w(4) * op.rsqrt(variance)
+    yield "layer_norm_by_powers", centred * op.pow(scale(mean(op.square(centred)), 1.0, 1e-5), factor=-0.5)
+    yield "layer_norm_scale", scale(op.layer_norm(a, w(4), w(4), begin_norm_axis=2), bias=0.5)
     yield "layer_norm_by_mul", centred / op.sqrt(scale(mean(centred * centred), 1.0, 1e-5))
     yield "layer_norm_affine", op.layer_norm(a, w(4), w(4), begin_norm_axis=2) * w(4) + w(4)
 
@@ -174,6 +190,34 @@ def views() -> Graphs:
     yield "reshape_as", op.reshape2(x(27), Shape=op.shape(cube), shape=[3, 3, 3])
 
 
+def settings() -> Graphs:
+    a, open_ = x(4, 4), x("batch", 4)
+
+    def integers(*values: int) -> Term:
+        return const(values, "int32")
+
+    def size(axis: int) -> Term:
+        return op.slice(op.shape(open_), axes=[0], starts=[axis], ends=[axis + 1], infer_flags=[1])
+
+    yield "shape_slice", size(1)
+    yield (
+        "reshape_by_batch",
+        op.reshape2(open_, ShapeTensor=[size(0), integers(2), integers(2)], shape=[-1, 2, 2]),
+    )
+    yield "tensor_scale", op.scale(a, ScaleTensor=1.5)
+    yield "tensor_pow", op.pow(a, FactorTensor=2.0)
+    yield "tensor_clip", op.clip(a, Min=-0.5, Max=1.0, min=-1.0, max=2.0)
+    yield "tensor_concat", op.concat(a, x(4, 4), AxisTensor=integers(1))
+    yield "tensor_reshape", op.reshape2(a, Shape=integers(2, 8), shape=[2, 8])
+    yield "tensor_unsqueeze", op.unsqueeze2(a, AxesTensor=integers(1))
+    yield "tensor_expand", op.expand_v2(a, Shape=integers(2, 4, 4), shape=[2, 4, 4])
+    yield "tensor_tile", op.tile(a, RepeatTimes=integers(2, 1), repeat_times=[2, 1])
+    yield (
+        "tensor_slice",
+        op.slice(a, StartsTensor=integers(1), EndsTensor=integers(3), axes=[1], infer_flags=[-1]),
+    )
+
+
 def no_ops() -> Graphs:
     a = op.tanh(x(4, 4))
     for name, same in {
@@ -186,6 +230,10 @@ def no_ops() -> Graphs:
         "transpose": transpose(a, 0, 1),
         "pow": op.pow(a, factor=1.0),
         "concat": op.concat(a),
+        "sum": op.sum(a),
+        "expand": op.expand_v2(a, shape=[4, 4]),
+        "tile": op.tile(a, repeat_times=[1, 1]),
+        "pad": op.pad(a, paddings=[0, 0, 0, 0]),
         "slice": op.slice(a, axes=[1], starts=[0], ends=[4], infer_flags=[1]),
     }.items():
         yield f"no_op_{name}", op.sigmoid(same)

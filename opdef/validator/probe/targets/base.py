@@ -43,6 +43,8 @@ class Target:
 
     def rewritten(self, before: Stored, after: Stored) -> Applied:
         """For a target that does not say whether it fired: it did if the ops or their attributes changed."""
+        if before.format == "onnx" and before.proto().graph == after.proto().graph:
+            return Applied(None)
         old, new = Counter(_nodes(before)), Counter(_nodes(after))
         if old == new:
             return Applied(after)

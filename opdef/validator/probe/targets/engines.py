@@ -14,6 +14,7 @@ _INFO = 1
 _TRANSFORMER = re.compile(r"GraphTransformer (\w+) modified: (\d)")
 # The log names only the transformer that holds these rules.
 _RULE_HOLDER = "Level1_RuleBasedTransformer"
+_ALWAYS_ON = ("CastFloat16Transformer", "RemoveDuplicateCastTransformer")  # with optimisation off too
 _RULES = (
     "EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination",
     "CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion",
@@ -39,7 +40,8 @@ class OnnxRuntime(Package):
 
     def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
         runner, log = self._open(stored, skip)
-        fired = tuple(dict.fromkeys(name for name, modified in log if modified == "1"))
+        changed = dict.fromkeys(name for name, modified in log if modified == "1")
+        fired = tuple(name for name in changed if name not in _ALWAYS_ON)
         return Applied(runner, fired, fired)
 
     def script(self) -> str:

@@ -55,6 +55,18 @@ class Function(Target):
         self._function, self._lookup = function, lookup
         self.takes_proto = dialect != "paddle" and not _asks_for_model(function)
 
+    def settle(self, simplest: Stored) -> None:
+        """With no annotation, only trying tells that the function wants an opdef Model."""
+        if self.takes_proto and not self._takes(simplest.proto()):
+            self.takes_proto = not self._takes(simplest.load())
+
+    def _takes(self, model: object) -> bool:
+        try:
+            self._function(model)
+        except Exception:
+            return False
+        return True
+
     def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
         given = stored.proto() if self.takes_proto else stored.load()
         returned = self._function(given)

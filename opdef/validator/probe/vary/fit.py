@@ -199,7 +199,7 @@ def _transpose(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None:
 def _reshape(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None:
     target, size = _get(specimen, node, "shape"), math.prod(shape)
     if not target or min(target) < 1 or math.prod(target) == size:
-        return
+        return None
     for at, dim in enumerate(target):
         if not size % (rest := math.prod(target) // dim):
             return _set(specimen, node, "shape", [*target[:at], size // rest, *target[at + 1 :]])

@@ -192,13 +192,22 @@ def _cut(site: Site, _: None) -> None:
     site.specimen.prune()
 
 
-@kind("kept alone", "outputs", when(lambda site: site.value and site.value.users), only_shrinks=True)
+def _is_one_of_several(site: Site) -> bool:
+    return site.value is not None and bool(site.value.users) and site.node.graph.outputs != (site.value,)
+
+
+@kind("kept alone", "outputs", when(_is_one_of_several), only_shrinks=True)
 def _keep_alone(site: Site, _: None) -> None:
     site.node.graph.outputs = [_tensor(site)]
     site.specimen.prune()
 
 
-@kind("not fetched", "outputs", when(lambda site: site.value and site.value.is_output), only_shrinks=True)
+@kind(
+    "not fetched",
+    "outputs",
+    when(lambda site: _is_one_of_several(site) and site.value.is_output),
+    only_shrinks=True,
+)
 def _drop_output(site: Site, _: None) -> None:
     graph = site.node.graph
     graph.outputs = [value for value in graph.outputs if value is not site.value]
