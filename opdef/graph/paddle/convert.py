@@ -1,6 +1,7 @@
 """Rewrites, on a copy, of what one format says with ops that the other lacks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from opdef.errors import UnsupportedError
@@ -152,6 +153,8 @@ def _conditional_to_if(edit: _Editor) -> None:
 def for_legacy(model: Model) -> Model:
     if model.format != "pdmodel":
         _refuse_state(model)
+        ops = (node.op for node in model.graph.walk() if node.domain == PADDLE)
+        model = replace(model, versions={op.type: op.newest for op in ops if op and op.newest})
         for node in model.graph.walk():
             if node.domain == PADDLE and (item := _only_in_pir(node)):
                 raise UnsupportedError(

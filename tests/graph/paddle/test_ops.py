@@ -36,7 +36,7 @@ CASES = [
     case("tril_triu", f(3, 3), lower=False),
     case("one_hot_v2", ints(0, 2), depth=3),
     case("range", {"Start": ints(1), "End": ints(9), "Step": ints(3)}),
-    case("dropout", f(4), is_test=True, dropout_prob=np.float32([0.25])),
+    case("dropout", f(2, 2), is_test=True, dropout_prob=np.float32([0.25])),
     case("matmul", {"X": f(3, 2), "Y": f(3, 2)}, transpose_X=True, alpha=0.5),
 ]
 
@@ -80,7 +80,7 @@ def test_new_nodes_get_the_attributes_and_outputs_that_paddle_needs(tmp_path, su
         op("transpose2", "c", "d", axis=[0, 2, 3, 1]),
         op("layer_norm", {"X": "d", "Scale": "Scale"}, {"Y": "e"}, begin_norm_axis=3),
         op("unsqueeze2", "e", "f", axes=[0]),
-        op("flatten_contiguous_range", "f", "g", stop_axis=3),
+        op("flatten_contiguous_range", "f", "g", start_axis=1, stop_axis=3),
     ]
     inputs = {"x": f(1, 2, 3, 3)}
     path = legacy_model(tmp_path, ops, inputs, weights)
@@ -145,7 +145,8 @@ def test_values_by_dtype_are_upgraded_and_written_back_as_they_came(tmp_path):
     assert (node.attrs["values"], "fp32_values" in node.attrs) == ([1.5], False)
     assert save(model, tmp_path / "same").read_bytes() == path.read_bytes()
     node.attrs["values"] = [2.5]
-    for node.origin in (node.origin, None):
+    for origin in (node.origin, None):
+        node.origin = origin
         assert run_in_paddle(save(model, tmp_path / "edited"), inputs)["y"][0].tolist() == [0, 2.5, 2.5, 0]
 
 

@@ -22,6 +22,8 @@ class Assembler:
             self.free = set(range(len(self.result.blocks)))
         else:
             self.result.version.version = _PADDLE_VERSION
+            for type, version in sorted(model.versions.items()):
+                self.result.op_version_map.pair.add(op_name=type).op_version.version = version
 
     def program(self, root: Scope) -> ProgramDesc:
         read = self.opened(0) if self.free else set()

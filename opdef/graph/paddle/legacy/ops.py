@@ -57,10 +57,8 @@ def describe(node: Node, inputs: Arguments, outputs: Arguments, versions: Mappin
     attrs = node.attrs
     if not origin:
         attrs = _defaults(items.values()) | attrs
-    outdated = (
-        node.type == "set_value"
-        and versions.get(node.type, _SET_VALUE_WITH_SCALARS) < _SET_VALUE_WITH_SCALARS
-    )
+    is_old = versions.get(node.type, 0) < _SET_VALUE_WITH_SCALARS
+    outdated = node.type == "set_value" and is_old and "values" not in old
     if "values" in attrs and (outdated or not old.keys().isdisjoint(TYPED_VALUES)):
         attrs = _in_old_form(node, attrs, old)
     changed = {name: _from_variables(name, names, old.get(name)) for name, names in run_time.items()}

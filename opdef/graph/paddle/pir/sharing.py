@@ -7,7 +7,7 @@ copies so that it does no harm.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from opdef.graph.ir import Graph, Node, Value
@@ -63,27 +63,38 @@ def borrowed_outputs(graph: Graph, outputs: Sequence[Value]) -> set[int]:
     }
 
 
-def borrowed_operands(loop: Node, operands: Sequence[Value]) -> set[int]:
-    """The places of a loop's operands that need a copy."""
+def borrowed_operands(loop: Node, operands: Sequence[Value], earlier: Container[Node]) -> set[int]:
+    """The places of a loop's operands that need a copy. The first is its condition."""
+
+    def is_finished(user: Node) -> bool:
+        return user in earlier and user.graph is loop.graph and not user.blocks
+
     last = {value: index for index, value in enumerate(operands)}
     return {
         index
         for index, value in enumerate(operands)
-        if last[value] != index or not _is_local(value, loop.graph) or len(value.users) > 1
+        if last[value] != index
+        or not _is_local(value, loop.graph)
+        or (
+            len(value.users) > 1 and (index == 0 or not all(u is loop or is_finished(u) for u in value.users))
+        )
     }
 
 
 def pin_needed_copies(root: Graph) -> None:
     """A pass that removed one of these would only have the writer put it back."""
     for graph in root.graphs():
-        for user in (*(node for node in graph if node.type == "while"), graph.result):
-            values = user.input_values
-            sources = list(map(_copied, values))
-            found = (
-                borrowed_outputs(graph, sources) if user is graph.result else borrowed_operands(user, sources)
-            )
-            for index in found:
-                values[index].pinned |= values[index] is not sources[index]
+        earlier: set[Node] = set()
+        for node in (*graph, graph.result):
+            if node is graph.result or node.type == "while":
+                values = node.input_values
+                sources = list(map(_copied, values))
+                is_loop = node is not graph.result
+                for index in (
+                    borrowed_operands(node, sources, earlier) if is_loop else borrowed_outputs(graph, sources)
+                ):
+                    values[index].pinned |= values[index] is not sources[index]
+            earlier.add(node)
 
 
 def _copied(value: Value) -> Value:

@@ -35,11 +35,13 @@ ANYWHERE, CPU = {"#": "1.a_place", "D": [0, 0, ""]}, {"#": "1.a_place", "D": [1,
 
 
 def parse(content: bytes) -> Any:
-    _check_size(content)
     try:
-        return json.loads(content.decode("utf-8-sig"), parse_constant=_not_json)
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"not UTF-8 text (byte {error.start})") from None
+    _check_size(content)
+    try:
+        return json.loads(text, parse_constant=_not_json)
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}, column {error.colno}: bad JSON: {error.msg}") from None
     except ValueError as error:

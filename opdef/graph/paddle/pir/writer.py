@@ -129,7 +129,7 @@ class _Writer:
                 refs = list(map(self.out.copy, refs))
             operands += self.operand(renamed, name, form, refs, name in lists)
         if found.name == "while":
-            borrowed = borrowed_operands(node, renamed.input_values)
+            borrowed = borrowed_operands(node, renamed.input_values, self.done)
             operands = [self.out.copy(ref) if i in borrowed else ref for i, ref in enumerate(operands)]
         attrs = _attributes(renamed, found, origin)
         types = {name: self.result_types(renamed, name, form, origin) for name, form in found.outputs.items()}
