@@ -95,7 +95,8 @@ def _fuse(m: Match, new: Builder) -> Value:
     weight = _weight(m) if weighted in m else None
     inputs = {"X": m[x], "Scale": None if weight is None else new.const(weight, m[x].meta.dtype)}
     attrs = {"epsilon": m[epsilon].attr("bias"), "begin_norm_axis": _first_axis(m[mean])}
-    return new.op("layer_norm", inputs, attrs)
+    # Paddle's kernel writes Mean and Variance although nothing reads them.
+    return new.node("layer_norm", inputs, attrs, {"Y": 1, "Mean": 1, "Variance": 1}).outputs["Y"][0]
 
 
 _NORMALISED_AXES = "the constant varies only along the normalised axes, whose sizes are fixed"
