@@ -71,7 +71,7 @@ class Gate:
         folders = list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths))
         self._own_facts = [read_facts(f / FACTS_FILE) for f in folders if (f / FACTS_FILE).exists()]
         self._facts = {}
-        # An empty folder is no mistake where the run is to fill it.
+        # An empty or absent folder is no mistake where the run is to fill it.
         checks, missing = self._check(
             paths, may_be_empty=fix and self._require_all and self._source is not None
         )
@@ -86,7 +86,7 @@ class Gate:
                 path: classified_file(op, self.facts(op.domain)).encode() for path, op in missing.items()
             }
             write_files(mended)
-            checks, missing = self._check([*paths, *missing])
+            checks, missing = self._check(paths, may_be_empty=True)
             fixable = 0
         findings = [finding for check in checks for finding in check.findings]
         for path, op in missing.items():
@@ -151,9 +151,10 @@ def _collect(paths: Sequence[Path], may_be_empty: bool) -> dict[Path, list[Path]
     spellings: dict[Path, Path] = {}
     folders: dict[Path, dict[str, Path]] = {}
     for path in paths:
-        if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        exists = os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a name that is too long
+        if not exists and not may_be_empty:
             raise InputError(f"{path}: no such file or folder")
-        found = by_folder(opdef_files(path) if path.is_dir() else [path])
+        found = by_folder(opdef_files(path) if path.is_dir() else [path]) if exists else {}
         if not found and not may_be_empty:
             raise InputError(f"{path}: the folder holds no OpDef file (<op>{SUFFIX})")
         for folder, files in (found or {path: []}).items():
@@ -165,5 +166,7 @@ def _collect(paths: Sequence[Path], may_be_empty: bool) -> dict[Path, list[Path]
 def _listing(folder: Path) -> list[str]:
     try:
         return os.listdir(folder)  # noqa: PTH208 - only the names are needed
+    except FileNotFoundError:
+        return []
     except OSError as error:
         raise InputError(f"{folder}: cannot read: {error.strerror}") from None

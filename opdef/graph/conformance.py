@@ -2,13 +2,14 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdef.graph.ir import Model, Node
-from opdef.registry import PADDLE, PIR, Item, Kind, Legal, Op, Schema, current_registry
+from opdef.registry import ONNX, PADDLE, PIR, Item, Kind, Legal, Op, Schema, current_registry
 from opdef.registry.schema import describe
 from opdef.registry.text import did_you_mean
 
@@ -36,18 +37,26 @@ def violations(node: Node) -> list[Violation]:
 
 
 def model_violations(model: Model) -> Iterator[tuple[Node, Violation]]:
-    """Those of every node, nested ones included. A call to one of the model's own functions has none."""
+    """Those of every node, in nested graphs and local functions too. A call to such a function has none."""
     functions = getattr(model.origin, "functions", ()) if model.dialect == "onnx" else ()
-    local = {(function.domain or "ai.onnx", function.name) for function in functions}
+    local = {(function.domain or ONNX, function.name) for function in functions}
     # Suggestions for an unknown op are slow, and the same for all of its nodes.
     unknown: dict[tuple[str, str], list[Violation]] = {}
-    for node in model.graph.walk():
-        name = node.domain, node.type
+    for node in chain(model.graph.walk(), *map(_function_nodes, functions)):
+        name = node.domain.removeprefix("function:"), node.type
         if name not in local:
             found = unknown.get(name) or violations(node)
             if node.op is None:
                 unknown[name] = found
             yield from ((node, violation) for violation in found)
+
+
+def _function_nodes(function: Any) -> Iterator[Node]:
+    from opdef.graph.onnx import node_from_proto
+
+    opsets = {opset.domain: opset.version for opset in function.opset_import}
+    for proto in function.node:
+        yield from node_from_proto(proto, opsets.get(proto.domain)).graph.walk()
 
 
 def is_random(node: Node) -> bool:
@@ -116,6 +125,8 @@ def _attributes(node: Node, op: Op, schema: Schema) -> Iterator[Violation]:
         if item is None:
             if not (name in op.inert or _beyond_schema(op, "attrs", name)):
                 yield _unknown(node, op, schema, "attrs", name)
+        elif isinstance(value, bytes):
+            continue  # the IR has no form for it, as for a reference to a function's attribute
         elif not (item.type in ("BLOCK", "BLOCKS") if name in node.blocks else _fits(value, item.type, op)):
             shown = "a graph" if name in node.blocks else reprlib.repr(value)
             yield Violation(
@@ -185,7 +196,7 @@ _ELEMENTS: dict[str, Callable[[Any], bool]] = {
     "FLOAT": _is_float,
     "FLOAT64": _is_float,
     "SCALAR": _is_scalar,
-    "STRING": lambda value: isinstance(value, str | bytes),
+    "STRING": lambda value: isinstance(value, str),
     "BLOCK": _is_int,
     "VAR": lambda value: not isinstance(value, int | float | str | list),
 }

@@ -130,6 +130,8 @@ def _explain(error: Exception, text: str, path: Path) -> FileError:
         cause = f"the field {found[1]} appears twice; keep one"
     elif found := re.search(r"[\u3000-\u303f\uff01-\uff5e\u2018-\u201d]", cause + _at(text, line, column)):
         cause = f"{found[0]!r} is not ASCII punctuation; retype it"
+    elif re.fullmatch(r'Expected "[}>]"\.', cause):
+        cause = f"a bracket is left open; add {cause[-3]}"
     elif "Expected string" in cause:
         cause = f"{cause}; put the name in quotes"
     else:

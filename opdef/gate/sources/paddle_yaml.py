@@ -8,7 +8,7 @@ from typing import Any
 from opdef.errors import InputError, require
 from opdef.gate.sources import ops_yaml_in
 from opdef.gate.sources.cpp import ATTR_TYPES, Argument, arguments, default_value, split
-from opdef.registry import PADDLE, Item, Kind, Schema, bundled
+from opdef.registry import KINDS, PADDLE, Item, Kind, Schema, bundled
 from opdef.registry.schema import History
 from opdef.registry.snapshot import Snapshot
 from opdef.registry.text import FileError, read_text
@@ -125,7 +125,8 @@ def _op(record: dict[str, Any], compats: dict[str, dict[str, Any]], sparse: bool
             items += _attribute(argument, renamed("attrs", argument.name), compat)
     hints = arguments(",".join(hint for hint in _get(extra, "attrs", list) if isinstance(hint, str)))
     defaults = {hint.name: default_value(hint.default, _attr_type(hint.type)) for hint in hints}
-    schema = Schema(0, {item.key: item for item in (*items, *_common_attributes())}, defaults)
+    items = sorted([*items, *_common_attributes()], key=lambda item: KINDS.index(item.kind))
+    schema = Schema(0, {item.key: item for item in items}, defaults)
     return History(PADDLE, _names(compat)[-1].removesuffix("_"), (schema,), 0)
 
 

@@ -1,0 +1,3 @@
+- op : reshape
+  args : (Tensor x, IntArray shape)
+  output : Tensor(out)
