@@ -1,6 +1,7 @@
 """InferMeta functions of ops with one input."""
 
 from opdef.graph.meta import Dim, MetaTensor
+from opdef.infermeta.dims import dtype_of, product, ranked, replaced
 from opdef.infermeta.enforce import (
     OutOfRange,
     enforce,
@@ -29,6 +30,117 @@ def unchanged_check_axis(x: MetaTensor, axis: int) -> MetaTensor:
 def general_unary_grad(x: MetaTensor) -> MetaTensor:
     """The gradient of an input is like that input."""
     return x
+
+
+def predicate(x: MetaTensor) -> MetaTensor:
+    return MetaTensor(x.shape, bool)
+
+
+def real_valued(x: MetaTensor) -> MetaTensor:
+    """For functions such as exp, which make float32 of integers."""
+    return MetaTensor(x.shape, "float32") if x.dtype is not None and x.dtype.kind in "biu" else x
+
+
+def cast(x: MetaTensor, out_dtype: int) -> MetaTensor:
+    return MetaTensor(x.shape, dtype_of(out_dtype))
+
+
+def fill_any_like(x: MetaTensor, dtype: int) -> MetaTensor:
+    return x if dtype == -1 else cast(x, dtype)
+
+
+def fill_constant_batch_size_like(
+    x: MetaTensor, shape: list[int], input_dim_idx: int, output_dim_idx: int, dtype: int
+) -> MetaTensor:
+    batch = x.shape and x.shape[enforce_axis("input_dim_idx", input_dim_idx, len(x.shape))]
+    axis = enforce_axis("output_dim_idx", output_dim_idx, len(shape))
+    return MetaTensor(replaced(tuple(shape), axis, batch if batch != () else None), dtype_of(dtype))
+
+
+def shape(x: MetaTensor) -> MetaTensor:
+    return MetaTensor((x.rank,), "int32")
+
+
+def shape64(x: MetaTensor) -> MetaTensor:
+    return MetaTensor((x.rank,), "int64")
+
+
+def size(x: MetaTensor) -> MetaTensor:
+    return MetaTensor((), "int64")
+
+
+def one_hot(x: MetaTensor, depth: int | None, dtype: int) -> MetaTensor:
+    enforce_ge(depth, 1, f"depth must be positive, but is {depth}")
+    return MetaTensor(None if x.shape is None else (*x.shape, depth), dtype_of(dtype))
+
+
+def where_index(x: MetaTensor) -> MetaTensor:
+    return MetaTensor((None, x.rank), "int64")
+
+
+def dropout(x: MetaTensor, dropout_prob: float | None, dropout_implementation: str) -> tuple[MetaTensor, ...]:
+    enforce(
+        dropout_prob is None or 0 <= dropout_prob <= 1,
+        f"dropout_prob must be in [0, 1], but is {dropout_prob}",
+    )
+    enforce_one_of(
+        "dropout_implementation", dropout_implementation, ("downgrade_in_infer", "upscale_in_train")
+    )
+    return x, MetaTensor(None, "uint8")
+
+
+def cumsum(x: MetaTensor, axis: int | None, flatten: bool) -> MetaTensor:
+    if flatten:
+        x = MetaTensor((None if x.shape is None else product(x.shape),), x.dtype)
+    return x if axis is None else unchanged_check_axis(x, axis)
+
+
+def argsort(x: MetaTensor, axis: int) -> tuple[MetaTensor, MetaTensor]:
+    return unchanged_check_axis(x, axis), MetaTensor(x.shape, "int64")
+
+
+def top_k(x: MetaTensor, k: int | None, axis: int) -> tuple[MetaTensor, MetaTensor]:
+    dims = x.shape
+    if dims:
+        axis = enforce_axis("axis", axis, len(dims))
+        enforce_ge(k, 1, f"k must be positive, but is {k}")
+        enforce_ge(dims[axis], k, f"k is {k}, more than axis {axis} of {x} holds")
+        dims = replaced(dims, axis, k)
+    return MetaTensor(dims, x.dtype), MetaTensor(dims, "int64")
+
+
+def channel_shuffle(x: MetaTensor, groups: int, data_format: str) -> MetaTensor:
+    channels = _as_nchw("x", x, data_format)[1]
+    _divided(channels, enforce_int("groups", groups, minimum=1), f"groups must divide the channels of {x}")
+    return x
+
+
+def shuffle_channel(x: MetaTensor, group: int) -> MetaTensor:
+    return channel_shuffle(x, group, "NCHW")
+
+
+def maxout(x: MetaTensor, groups: int, axis: int) -> MetaTensor:
+    dims, axis = ranked(x, 4, "X"), enforce_axis("axis", axis, 4)
+    size = _divided(
+        dims[axis], enforce_int("groups", groups, minimum=1), f"groups must divide axis {axis} of {x}"
+    )
+    return MetaTensor(replaced(dims, axis, size), x.dtype)
+
+
+def diagonal(x: MetaTensor, offset: int, axis1: int, axis2: int) -> MetaTensor:
+    others = trace_op(x, offset, axis1, axis2).shape
+    if x.shape is None or others is None:
+        return x
+    rows, columns = x.shape[axis1], x.shape[axis2]
+    if not isinstance(rows, int) or not isinstance(columns, int):
+        return MetaTensor((*others, None), x.dtype)
+    return MetaTensor((*others, max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)), x.dtype)
+
+
+def trace_op(x: MetaTensor, offset: int, axis1: int, axis2: int) -> MetaTensor:
+    """In a graph, as in Paddle 3, the trace of a matrix is 0-D."""
+    out = trace(x, offset, axis1, axis2)
+    return MetaTensor((), x.dtype) if x.rank == 2 else out
 
 
 def trace(x: MetaTensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> MetaTensor:
