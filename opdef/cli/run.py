@@ -1,0 +1,90 @@
+"""`opdef run`."""
+
+import importlib
+import runpy
+from pathlib import Path
+
+import click
+
+from opdef.cli.common import format_option, say, say_json
+from opdef.cli.layers import layer_options
+from opdef.errors import InputError, OpdefError
+
+
+@click.command()
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option(
+    "--inputs", metavar="IN.npz", type=click.Path(path_type=Path), help="Arrays keyed by input name."
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT.npz",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="Where the outputs go.",
+)
+@click.option(
+    "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs CuPy and a GPU."
+)
+@click.option(
+    "--max-iterations",
+    metavar="N",
+    type=click.IntRange(min=0),
+    help="Stop once the loops have made this many turns in all.  [default: 100000]",
+)
+@click.option(
+    "--kernels",
+    multiple=True,
+    metavar="MODULE",
+    help="A module or .py file that registers kernels of your own.",
+)
+@format_option
+@layer_options
+def run(
+    model: Path,
+    inputs: Path | None,
+    output: Path,
+    device: str,
+    max_iterations: int | None,
+    kernels: tuple[str, ...],
+    format_: str,
+) -> None:
+    """Run a model, and write its outputs keyed by name.
+
+    \b
+    Example:
+      opdef run model.pdmodel --inputs in.npz -o out.npz
+    """
+    from opdef import runtime
+    from opdef.graph import load
+    from opdef.graph.meta import MetaTensor
+
+    if output.suffix != ".npz":
+        raise click.BadParameter(f"{output} must end in .npz", param_hint="'-o'")
+    if inputs and inputs.resolve() == output.resolve():
+        raise click.BadParameter(f"{output} is also the file of inputs", param_hint="'-o'")
+    for source in kernels:
+        _import(source)
+    limit = runtime.MAX_ITERATIONS if max_iterations is None else max_iterations
+    loaded, arrays = load(model), runtime.read_arrays(inputs) if inputs else {}
+    results = runtime.run(loaded, arrays, device=device, max_iterations=limit)
+    runtime.write_arrays(results, output)
+    if format_ == "json":
+        outputs = [{"name": name, "dtype": str(a.dtype), "shape": a.shape} for name, a in results.items()]
+        say_json({"path": str(output), "outputs": outputs})
+    else:
+        for name, array in results.items():
+            say(f"{name}  {MetaTensor.of(array)}")
+
+
+def _import(source: str) -> None:
+    try:
+        if source.endswith(".py"):
+            runpy.run_path(source)
+        else:
+            importlib.import_module(source)
+    except OpdefError:
+        raise
+    except Exception as error:
+        raise InputError(f"--kernels {source}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,124 @@
+"""The table of kernels, and the check that each answers for every def item of its op."""
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from opdef.errors import InputError
+from opdef.infermeta.binding import TENSOR_ATTRS, Function, signature
+from opdef.infermeta.table import INFERMETA, qualified
+from opdef.registry import PADDLE, Op, current_registry
+
+F = TypeVar("F", bound=Function)
+
+# The parameter through which a kernel gets what InferMeta found for its first output.
+OUT = "out"
+
+
+class Kernel(NamedTuple):
+    function: Function
+    ignores: tuple[str, ...]
+    only: tuple[tuple[str, Any], ...]
+    infer: Function | None
+
+
+_BUILT_IN: dict[tuple[str, str], Kernel] = {}
+_REGISTERED: dict[tuple[str, str], Kernel] = {}
+
+
+def kernel(
+    *types: str,
+    domain: str = PADDLE,
+    ignores: Iterable[str] = (),
+    only: Mapping[str, Any] | None = None,
+    infer: Function | None = None,
+) -> Callable[[F], F]:
+    """Register a function as the kernel of these ops, in place of any that they have.
+
+    Its parameters are named after the op's def inputs and attributes, as they are spelt or in snake case.
+    It returns an array, or a tuple in the order of the op's outputs. Each other def item must be in
+    `ignores`, if it cannot change the result, or in `only`, with the one value that the kernel supports
+    (None: absent). `infer` is an InferMeta function with parameters named likewise; by default, the op's own.
+
+    Raises InputError naming each def item that is left out.
+    """
+
+    def register(function: F) -> F:
+        names = (ignores,) if isinstance(ignores, str) else tuple(ignores)
+        entries = {}
+        for type_ in types:
+            op = current_registry().op(domain, type_)
+            if op is None:
+                raise InputError(
+                    f"op {type_!r} has no OpDef in domain {domain!r}; add its folder to the registry first"
+                )
+            entry = Kernel(
+                function, names, tuple((only or {}).items()), infer or INFERMETA.get((domain, type_))
+            )
+            if fault := mismatch(entry, op):
+                raise InputError(f"{type_}: {fault}")
+            entries[domain, type_] = entry
+        _REGISTERED.update(entries)
+        return function
+
+    return register
+
+
+def built_in(types: str, ignores: str = "", **only: Any) -> Callable[[F], F]:
+    """`kernel` for opdef's own, with names split at spaces. To import quickly, each is checked on use."""
+
+    def register(function: F) -> F:
+        for key in map(qualified, types.split()):
+            _BUILT_IN[key] = Kernel(function, tuple(ignores.split()), tuple(only.items()), INFERMETA[key])
+        return function
+
+    return register
+
+
+@cache
+def built_in_kernels() -> Mapping[tuple[str, str], Kernel]:
+    importlib.import_module("opdef.runtime.ops")
+    return _BUILT_IN
+
+
+def registered_kernels() -> Mapping[tuple[str, str], Kernel]:
+    return dict(_REGISTERED)
+
+
+def find_kernel(domain: str, type_: str) -> Kernel | None:
+    return _REGISTERED.get((domain, type_)) or built_in_kernels().get((domain, type_))
+
+
+def mismatch(entry: Kernel, op: Op) -> str:
+    """How the kernel's parameters differ from the op's def items; empty if they agree."""
+    return _mismatch(entry.function, entry.infer, (*entry.ignores, *(name for name, _ in entry.only)), op)
+
+
+@lru_cache(maxsize=4096)
+def _mismatch(function: Function, infer: Function | None, listed: tuple[str, ...], op: Op) -> str:
+    own = signature(function, op)
+    parameters, unmatched = own.parameters, list(own.unmatched)
+    if infer is not None:
+        unmatched += signature(infer, op).unmatched
+        if OUT in own.unmatched:
+            # An attribute that only decides the result's shape or dtype reaches the kernel through `out`.
+            unmatched.remove(OUT)
+            parameters += tuple(p for p in signature(infer, op).parameters if p.item.kind == "attrs")
+    covered = {parameter.item.key for parameter in parameters}
+    for name, slots in TENSOR_ATTRS.get(op.type, {}).items():
+        if ("attrs", name) in covered:
+            covered.update(("inputs", slot) for slot in slots)
+    left_out = [
+        f"{'input' if kind == 'inputs' else 'attribute'} {name}"
+        for kind, name in op.def_items
+        if kind != "outputs" and (kind, name) not in covered and name not in listed and name not in op.inert
+    ]
+    faults = []
+    if left_out:
+        faults.append(f"its kernel leaves out def {', '.join(left_out)}")
+    if unmatched:
+        faults.append(
+            f"its kernel takes {', '.join(dict.fromkeys(unmatched))}, which its OpDef does not have in def"
+        )
+    return "; ".join(faults)
