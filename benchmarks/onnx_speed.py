@@ -4,7 +4,7 @@
     python benchmarks/onnx_speed.py chain memory    some of: chain, models, memory
 
 Each tool runs in a process of its own, with its own verification off and its imports outside the time, which
-is the best of a few runs. `models` downloads two models with huggingface_hub; `memory` needs Linux, and 3 GB
+is the best of up to three runs. `models` downloads two models with huggingface_hub; `memory` needs Linux, and 3 GB
 of disk. opdef's results are then compared with the originals in onnxruntime.
 """
 
@@ -33,8 +33,10 @@ DOWNLOADS = {
     "all-MiniLM-L6-v2": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "piper ljspeech-medium": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
-REPEAT_FOR_SECONDS = 3.0
-GIVE_UP_SECONDS = 120
+# A tool gets three runs, but no more once it has taken this long.
+REPEAT_FOR_SECONDS = 15.0
+# How long to wait for a tool that a target depends on, and for any other.
+LONG_WAIT, SHORT_WAIT = 300, 30
 
 Tool = Callable[[str, str], object]
 
@@ -87,7 +89,9 @@ def work(name: str, source: str, target: str, most_runs: str) -> None:
     print(json.dumps(Measure(min(times), nodes, int(peak[1]) * 1024 if peak else 0)))
 
 
-def measure(name: str, source: Path, folder: Path, most_runs: int = 5) -> Measure | str:
+def measure(
+    name: str, source: Path, folder: Path, wait: int = LONG_WAIT, most_runs: int = 3
+) -> Measure | str:
     """The tool's result is left in `folder`, under its name. A string says why there is none."""
     print(f"{name}: {source.name}", file=sys.stderr)
     command = [
@@ -100,9 +104,9 @@ def measure(name: str, source: Path, folder: Path, most_runs: int = 5) -> Measur
         str(most_runs),
     ]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=GIVE_UP_SECONDS, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=wait, check=False)
     except subprocess.TimeoutExpired:
-        return f"over {GIVE_UP_SECONDS} s"
+        return f"stopped after {wait} s"
     if done.returncode:
         print(done.stderr.strip().rpartition("\n")[2], file=sys.stderr)
         return "failed"
@@ -162,10 +166,13 @@ class Report:
         self.targets: list[list[str]] = []
 
     def compare(
-        self, label: str, source: Path, peers: Iterable[str], inputs: dict[str, Any]
+        self, label: str, source: Path, rival: str, others: Iterable[str], inputs: dict[str, Any]
     ) -> dict[str, float]:
         """Add a row for one model. Returns the seconds of each tool that finished."""
-        results = {name: measure(name, source, self.folder) for name in ("opdef", *peers)}
+        results = {name: measure(name, source, self.folder) for name in ("opdef", rival)}
+        results |= {
+            name: measure(name, source, self.folder, SHORT_WAIT, 1) for name in others if name != rival
+        }
         finished = {name: result for name, result in results.items() if isinstance(result, Measure)}
         cells = results | {name: f"{m.seconds:.2f} s, {m.nodes:,} nodes" for name, m in finished.items()}
         verified = "opdef" in finished and agrees(source, self.folder / "opdef.onnx", inputs)
@@ -182,10 +189,10 @@ class Report:
         inputs = {"r0": np.random.default_rng(1).standard_normal((1, 8, 4, 4), np.float32)}
         seconds = []
         # The other peers would take minutes on the longer chain.
-        for nodes, peers in ((3_000, PEERS), (30_000, ["onnxruntime"])):
+        for nodes, rival, others in ((3_000, "onnxslim", PEERS), (30_000, "onnxruntime", ())):
             source = self.folder / f"chain-{nodes}.onnx"
             onnx.save(chain(nodes // 3), source)
-            seconds.append(self.compare("Conv, BatchNormalization, Relu", source, peers, inputs))
+            seconds.append(self.compare("Conv, BatchNormalization, Relu", source, rival, others, inputs))
         short, long = seconds
         self.target("Speed-up over onnxslim, 3,000 nodes", short["onnxslim"] / short["opdef"], least=15)
         self.target("Speed-up over onnxruntime, 30,000 nodes", long["onnxruntime"] / long["opdef"], least=3)
@@ -203,7 +210,7 @@ class Report:
             # Some peers refuse a link, which is what the hub's cache holds.
             source = self.folder / f"{label}.onnx"
             source.write_bytes(Path(hub.hf_hub_download(*place)).read_bytes())
-            seconds = self.compare(label, source, PEERS, feeds)
+            seconds = self.compare(label, source, "onnxslim", PEERS, feeds)
             self.target(f"Speed-up over onnxslim, {label}", seconds["onnxslim"] / seconds["opdef"], least=1)
 
     def memory(self) -> None:

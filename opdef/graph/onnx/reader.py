@@ -16,11 +16,12 @@ from opdef.graph.meta import UNKNOWN, Array, MetaTensor
 from opdef.graph.onnx import tensors
 from opdef.graph.onnx.attributes import decode_attribute
 from opdef.graph.onnx.external import DataFiles, external_tensors
-from opdef.graph.onnx.messages import copy_fields
+from opdef.graph.onnx.messages import copy_fields, readable
 from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import sort_nodes, used_in_training
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, signature
 from opdef.graph.onnx.wire import LARGE, Tickets
+from opdef.registry import ONNX
 
 # Protobuf, and so every ONNX tool, stops at 100 levels of messages. A subgraph takes three.
 MAX_NESTING = 30
@@ -182,6 +183,8 @@ class _Reader:
         if not (isinstance(domain, str) and isinstance(op_type, str)):
             raise InputError(f"the op {proto.domain!r} {op_type!r} has a name that is not UTF-8")
         version = self.versions.get(domain)
+        if version is None and domain == ONNX and not isinstance(scope, _OpenScope):
+            raise InputError(f"{_label(proto)}: the model imports no opset for its domain {domain!r}")
         if proto.overload or (self.functions and (domain, op_type, "") in self.functions):
             domain = FUNCTION + domain
         try:
@@ -191,6 +194,8 @@ class _Reader:
         attrs, blocks = {}, {}
         for attribute in proto.attribute[:]:
             kind = attribute.type
+            if not isinstance(attribute.name, str):
+                raise InputError(f"{_label(proto)}: the name {attribute.name!r} is not UTF-8")
             if kind in _NESTED and not attribute.ref_attr_name:
                 for name, body in subgraphs(attribute).items():
                     blocks[name] = self.subgraph(body)
@@ -213,7 +218,7 @@ class _Reader:
             slots.outputs.group(outputs),
             attrs,
             blocks=blocks,
-            name=proto.name,
+            name=readable(proto.name),
             version=version,
             origin=proto,
         )

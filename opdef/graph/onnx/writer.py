@@ -18,7 +18,7 @@ from opdef.graph.collector import collector_paused
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import Array
 from opdef.graph.onnx.attributes import encode_attribute
-from opdef.graph.onnx.messages import copy_fields, copy_notes
+from opdef.graph.onnx.messages import copy_fields, copy_notes, readable
 from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import used_in_training
 from opdef.graph.onnx.signature import file_domain, ir_domain, signature
@@ -187,7 +187,7 @@ class Writer:
             kind = slots.attribute_types.get(name) if old is None else old.type
             encode_attribute(attribute, value, kind, self.fill)
             if old is not None and old.doc_string:
-                attribute.doc_string = old.doc_string
+                attribute.doc_string = readable(old.doc_string)
         for key, block in node.blocks.items():
             name, listed, _ = key.partition("[")
             if not listed:
@@ -218,7 +218,7 @@ def _declare(info: ValueInfoProto, name: str, value: Value, origin: ValueInfoPro
 def _copy_node_extras(source: NodeProto, target: NodeProto) -> None:
     copy_notes(source, target)
     if source.overload:
-        target.overload = source.overload
+        target.overload = readable(source.overload)
     if source.device_configurations:
         target.device_configurations.extend(source.device_configurations)
     # Some ops count their outputs, empty names included.
