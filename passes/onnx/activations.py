@@ -66,9 +66,7 @@ def merge_clips(m: Match, new: Builder) -> Value:
     (low, high), (floor, ceiling) = (_bounds(view, x.meta.dtype) for view in (first, m.root))
     # Each takes the maximum first, so crossed bounds give the upper one.
     low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
-    return new.op(
-        "Clip", {"input": x, "min": np.array(low, x.meta.dtype), "max": np.array(high, x.meta.dtype)}
-    )
+    return new.op("Clip", {"input": x, "min": low, "max": high})
 
 
 # In float16, Softmax already underflows where logits are 17 apart. In float32 it takes 104.

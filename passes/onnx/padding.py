@@ -94,11 +94,21 @@ SPATIAL = (
     Where("only spatial axes are padded", lambda m: not any(any(side[:2]) for side in _margins(m))),
     Where("the input is not empty", lambda m: 0 not in (_pad(m).input("data").meta.shape or ())),
 )
-NARROW = Where(
-    "the padding stays narrower than the kernel",
-    lambda m: all(
-        pad < size for pad, size in zip(_total_pads(m), m.root.attr("kernel_shape") * 2, strict=False)
-    ),
+
+
+def _pads_are_narrow(m: Match) -> bool:
+    return all(pad < size for pad, size in zip(_total_pads(m), m.root.attr("kernel_shape") * 2, strict=False))
+
+
+def _kernel_fits(m: Match) -> bool:
+    """onnxruntime pools even where it does not, and then divides by a count that depends on who padded."""
+    sizes = zip(m.root.attr("kernel_shape"), (m.root.input("X").meta.shape or ())[2:], strict=False)
+    return all(kernel <= size for kernel, size in sizes if isinstance(size, int))
+
+
+WINDOWS = (
+    Where("the padding stays narrower than the kernel", _pads_are_narrow),
+    Where("the kernel fits in the Pad's result", _kernel_fits),
 )
 
 
@@ -114,7 +124,7 @@ def fold_pad_conv(m: Match, new: Builder) -> Value:
 @rule(
     average,
     *SPATIAL,
-    NARROW,
+    *WINDOWS,
     Where(
         "the pooling counts its own padding too, or has none",
         lambda m: m.root.attr("count_include_pad") or not any(m.root.attr("pads") or ()),
@@ -124,7 +134,7 @@ def fold_pad_average_pool(m: Match, new: Builder) -> Value:
     return _padded(m, new, count_include_pad=1)
 
 
-@rule(maximum, *SPATIAL, NARROW)
+@rule(maximum, *SPATIAL, *WINDOWS)
 def fold_pad_max_pool(m: Match, new: Builder) -> Value:
     return _padded(m, new)
 

@@ -37,8 +37,10 @@ ONE_NUMBER = Trigger(Const() & Satisfies("one number, repeated", lambda y: is_un
 
 
 def _emit(new: Builder, x: Value, step: Affine) -> Value:
-    # Adding -0.0 changes nothing, while adding 0.0 would turn a product of -0.0 into 0.0.
-    return new.op("scale", {"X": x}, {"scale": step.gain.flat[0], "bias": step.offset.flat[0] or -0.0})
+    gain, offset = step.gain.flat[0], step.offset.flat[0] or 0.0
+    # Zero times a negative number is -0.0, which adding a bias of 0.0 afterwards would turn into 0.0.
+    after = bool(offset or gain > 0)
+    return new.op("scale", {"X": x}, {"scale": gain, "bias": offset, "bias_after_scale": after})
 
 
 def _is_exactly_a_scale(m: Match) -> bool:

@@ -25,6 +25,12 @@ def test_bounds_that_are_attributes(clip):
     assert Optimised(graph("float[N] x", f"t = Relu(x) y = {clip}", opset=9), EDGES).ops == ["Clip"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_default_bound_may_lie_beyond_half_precision():
+    model = graph("float16[8] x", "t = Relu(x) y = Clip<min = 0.1>(t)", opset=9)
+    assert Optimised(model).ops == ["Clip"]
+
+
 def test_integer_clamps():
     model = graph("int32[8] x", 't = Relu(x) y = Clip(t, "", k)', k=np.int32(1))
     assert Optimised(model).ops == ["Clip"]

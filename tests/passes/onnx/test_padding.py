@@ -54,3 +54,8 @@ def test_which_pads_fold_into_conv(pad, opset, p, folds):
 def test_max_pool_takes_in_minus_infinity_unless_its_indices_are_used(outputs, folds):
     body = f"t = Pad(x, p, c) {outputs} = MaxPool<kernel_shape = [2, 2]>(t)"
     assert (Optimised(graph(X, body, p=spatial([1, 1, 0, 1]), c=-np.inf)).ops == ["MaxPool"]) == folds
+
+
+def test_a_kernel_wider_than_the_padded_input_keeps_its_pad():
+    body = "t = Pad(x, p) y = AveragePool<kernel_shape = [2, 3], strides = [2, 2]>(t)"
+    assert "fits" in Optimised(graph("float[1,1,2,1] x", body, p=spatial([1, 0, 1, 1]))).refusals
