@@ -50,7 +50,7 @@ class Examiner:
     def __init__(self, job: Job) -> None:
         self.job, self.sandbox = job, Sandbox(job)
         self._shown: dict[Cause, int] = {}
-        self._remembered = lru_cache(4096)(self._trial)
+        self._remembered = lru_cache(4096)(self.trial)
         self._passes: dict[Mode, list[str]] = {}
 
     def describe(self) -> Description:
@@ -78,7 +78,7 @@ class Examiner:
         except (Died, Failed) as error:
             return Report(task, case, Trial("rejected", str(error)))
 
-    def _trial(self, case: Case, skip: tuple[str, ...]) -> Trial:
+    def trial(self, case: Case, skip: tuple[str, ...]) -> Trial:
         try:
             trial: Trial = self.sandbox.call("trial", case, skip)
         except Died as death:
@@ -116,7 +116,7 @@ class Examiner:
 
         small = case if trial.hung else self._shrunk(case, fails_alike)
         self.sandbox.renew()
-        replay = self._trial(small, ())
+        replay = self.trial(small, ())
         if replay.status != trial.status:
             return None
         self._shown[cause] = task.number

@@ -23,6 +23,8 @@ _NAMES = re.compile(r"[\w-]+(\s*,\s*[\w.:-]+)*")
 
 
 def resolve(spec: Any, dialect: str | None, timeout: float) -> Target:
+    if isinstance(spec, Target):
+        return spec
     if not isinstance(spec, str):
         return _of_object(spec, getattr(spec, "name", getattr(spec, "__name__", "the target")), None, dialect)
     if spec in TOOLS:
