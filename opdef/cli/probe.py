@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from opdef.cli.arguments import report_option
 from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, chatter, format_option, progress, say, say_json
 
 if TYPE_CHECKING:
@@ -53,9 +54,12 @@ _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
     help="Seconds before the target counts as hung.",
 )
 @click.option("--max-findings", type=click.IntRange(1), help="Stop at this many findings.")
+@report_option
 @format_option
 @click.pass_context
-def probe(context: click.Context, target: str, out: Path, format_: str, **options: Any) -> None:
+def probe(
+    context: click.Context, target: str, out: Path, report: Path | None, format_: str, **options: Any
+) -> None:
     """Look for valid graphs that a pass or an optimiser breaks.
 
     TARGET is `opdef` or some of its passes, onnxoptimizer, onnxscript, onnxslim, onnxsim, onnxruntime, paddle,
@@ -86,13 +90,17 @@ def probe(context: click.Context, target: str, out: Path, format_: str, **option
             result = prober.probe(target, out, progress=follow, **options)
         except KeyboardInterrupt:
             for partial in seen:
-                _present(partial, format_)
+                _present(partial, format_, report)
             raise
-    _present(result, format_)
+    _present(result, format_, report)
     context.exit(FINDINGS if result.findings else CLEAN if result.conclusive else INCONCLUSIVE)
 
 
-def _present(result: ProbeResult, format_: str) -> None:
+def _present(result: ProbeResult, format_: str, report: Path | None) -> None:
+    if report:
+        from opdef.report import write_probe_report
+
+        write_probe_report(report, result)
     if format_ == "json":
         say_json(result.as_json())
         return
