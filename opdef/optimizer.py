@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import bisect
-import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opdef.errors import OpdefError
-from opdef.graph import Model, load
+from opdef.graph import Model, load, save
 from opdef.passes import builtin_passes, find_passes
 from opdef.rewrite import Pass, Refusal, Rewrite, Rule, apply_passes
 
 if TYPE_CHECKING:
-    import onnx
-
+    from opdef.graph.io import Source
     from opdef.validator import Verification
 
 __all__ = ["Result", "VerificationError", "optimize"]
@@ -30,14 +29,6 @@ class Result:
     verification: Verification | None = None  # None if it was not asked for
     culprit: Rewrite | None = None  # the first rewrite after which the models differ
 
-    def may_be_saved_as(self, path: Path) -> bool:
-        """A wrong model is never saved, and one that could not be checked never replaces its original."""
-        if self.verification is None or self.verification.ok:
-            return True
-        source = self.model.path
-        is_source = source is not None and path.exists() and path.samefile(source)
-        return self.verification.status == "inconclusive" and not is_source
-
 
 class VerificationError(OpdefError):
     """The passes changed what the model computes. `result` holds the wrong model, for study."""
@@ -50,7 +41,7 @@ class VerificationError(OpdefError):
 
 
 def optimize(
-    model: Model | str | os.PathLike[str] | onnx.ModelProto,
+    model: Model | Source,
     passes: str | Iterable[str | Pass | Rule] | None = None,
     *,
     verify: bool = True,
@@ -63,8 +54,7 @@ def optimize(
     Raises VerificationError if the copy then computes something else. When the two cannot be compared,
     `result.verification.status` is "inconclusive".
     """
-    if not isinstance(model, Model):
-        model = load(model)
+    model = model if isinstance(model, Model) else load(model)
     chosen = builtin_passes(model.dialect) if passes is None else find_passes(passes, model.dialect)
     outcome = apply_passes(model, chosen, progress=progress)
     result = Result(outcome.model, outcome.rewrites, outcome.refusals)
@@ -78,6 +68,28 @@ def optimize(
             result.culprit = _culprit(model, chosen, result.rewrites, result.verification)
             raise VerificationError(result)
     return result
+
+
+def save_if_sound(result: Result, path: Path) -> Path | None:
+    """A wrong model is never saved, and one that could not be checked never replaces its original."""
+    # onnxruntime was given what the ONNX writer made, but a Paddle model has run only as a graph in memory.
+    if result.verification and result.model.dialect == "paddle":
+        result.verification = _once_saved(result.model, path.suffix, result.verification)
+    status = "agree" if result.verification is None else result.verification.status
+    source = result.model.path
+    replaces_source = source is not None and path.exists() and path.samefile(source)
+    if status == "differ" or (status == "inconclusive" and replaces_source):
+        return None
+    return save(result.model, path)
+
+
+def _once_saved(model: Model, suffix: str, agreed: Verification) -> Verification:
+    from opdef.validator.verification import check
+
+    with tempfile.TemporaryDirectory() as folder:
+        reread = load(save(model, Path(folder, f"model{suffix}")))
+        found = check(model, reread, agreed.inputs, generate=False)
+    return replace(found, reason=f"once saved, {found.reason}") if found.status == "differ" else agreed
 
 
 def _culprit(

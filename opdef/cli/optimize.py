@@ -49,6 +49,7 @@ def optimize(
     """
     import opdef
     from opdef.graph.io import destination
+    from opdef.optimizer import save_if_sound
 
     before = opdef.load(model)
     target = destination(before, output)
@@ -60,7 +61,7 @@ def optimize(
             )
     except opdef.VerificationError as error:
         result = error.result
-    written = opdef.save(result.model, target) if result.may_be_saved_as(target) else None
+    written = save_if_sound(result, target)
     if report:
         from opdef.report import write_optimize_report
 

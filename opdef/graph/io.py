@@ -10,12 +10,14 @@ from opdef.graph.ir import Model, Node
 if TYPE_CHECKING:
     import onnx
 
+    Source = str | os.PathLike[str] | onnx.ModelProto
+
 _SUFFIXES = {".pdmodel": "pdmodel", ".json": "pir", ".onnx": "onnx", ".onnxtxt": "onnx"}
 _EXPECTED = "a .pdmodel, a PIR .json, an .onnx, an .onnxtxt, or a folder holding one"
 _USUAL_STEMS = ("model", "inference")
 
 
-def load(source: "str | os.PathLike[str] | onnx.ModelProto") -> Model:
+def load(source: "Source") -> Model:
     """Read a model file, the one model in a folder, or an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
         if _message_name(source) != "ModelProto":

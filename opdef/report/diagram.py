@@ -1,5 +1,6 @@
 """Laying out a small graph. Only geometry comes from here; the template draws it and escapes the names."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,10 +65,9 @@ def diagram(steps: Sequence[Step], marks: Mapping[int, str] | None = None) -> Di
         return vertex
 
     for position, step in enumerate(shown, len(steps) - len(shown)):
-        notes = marks[position].split("\n") if position in marks else []
-        vertex = add(
-            " ".join([step.op, *step.outputs, *notes]), [step.op, *notes], "guilty" if notes else "op"
-        )
+        notes = textwrap.wrap(marks.get(position, ""), MAX_LABEL)
+        style = "guilty" if position in marks else "op"
+        vertex = add(" ".join([step.op, *step.outputs, *notes]), [step.op, *notes], style)
         for name in list(dict.fromkeys(step.inputs))[:MAX_STEPS]:
             if name not in makers:
                 makers[name] = add(name, [name], "tensor")

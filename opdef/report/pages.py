@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from opdef.files import write_files
-from opdef.graph import Model
-from opdef.report.diagram import diagram
+from opdef.graph import Model, load
+from opdef.report.diagram import Diagram, diagram
 from opdef.rewrite import Rewrite
 from opdef.rewrite.manager import group_refusals
+from opdef.rewrite.transaction import Step
 
 if TYPE_CHECKING:
     from opdef.optimizer import Result
     from opdef.validator import Verification
+    from opdef.validator.probe import Finding, ProbeResult
 
 MAX_ROWS = 200
 WORST_TENSORS = 8
@@ -45,6 +47,33 @@ def write_optimize_report(path: Path, before: Model, result: Result) -> None:
 def write_verify_report(path: Path, before: Model, after: Model, verification: Verification) -> None:
     subject = f"{_name(before)} against {_name(after)}"
     _write(path, "verify", subject=subject, **_comparison(before, after, verification))
+
+
+def write_probe_report(path: Path, result: ProbeResult) -> None:
+    ordered = sorted(result.findings, key=lambda finding: finding.pass_name)
+    _write(
+        path,
+        "probe",
+        subject=f"{result.target} {result.target_version}".strip(),
+        result=result,
+        findings=ordered,
+        pictures=[_shrunk_graph(finding) for finding in ordered[:MAX_ROWS]],
+        passes=Counter(finding.pass_name for finding in ordered),
+    )
+
+
+def _shrunk_graph(finding: Finding) -> Diagram:
+    nodes = list(load(finding.model).graph.walk())
+    steps = [
+        Step(node.type, Step.of(node).inputs, tuple(v.name for v in node.output_values if v.users))
+        for node in nodes
+    ]
+    named = [i for i, node in enumerate(nodes) if any(v.name == finding.node for v in node.output_values)]
+    # A PIR file keeps no names, so there the op's type has to do.
+    guilty = named or [i for i, node in enumerate(nodes) if node.type == finding.op]
+    return diagram(
+        steps, dict.fromkeys(guilty[:1] if finding.op else (), finding.item and f"item: {finding.item}")
+    )
 
 
 def _comparison(before: Model, after: Model, verification: Verification | None) -> dict[str, Any]:

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from opdef.errors import InputError, OpdefError, UnsupportedError
-from opdef.graph import Model
+from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.validator.compare import compare
 from opdef.validator.comparison import Comparison, Site, Trial
 from opdef.validator.samples import PLANS, STYLES, sample_inputs
+
+if TYPE_CHECKING:
+    from opdef.graph.io import Source
 
 Arrays = Mapping[str, Any]
 
@@ -34,7 +37,9 @@ class Verification:
     tensor: str | None = None  # the first that differs
     input_sets: int = 0
     tensors: list[Compared] = field(default_factory=list)  # in running order, outputs last
-    inputs: Arrays | None = field(default=None, repr=False)  # those on which they differ
+    inputs: Arrays | None = field(
+        default=None, repr=False
+    )  # those on which they differ, or else the first set
 
     @property
     def ok(self) -> bool:
@@ -58,8 +63,8 @@ class Verification:
 
 
 def verify(
-    before: Model,
-    after: Model,
+    before: "Model | Source",
+    after: "Model | Source",
     inputs: Arrays | None = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -67,6 +72,7 @@ def verify(
     progress: Callable[[float, float | None], None] | None = None,
 ) -> Verification:
     """Run both models on `inputs`, if given, and on generated ones whose sizes `shapes` may fix."""
+    before, after = (one if isinstance(one, Model) else load(one) for one in (before, after))
     return check(before, after, inputs, shapes=shapes, seed=seed, progress=progress)
 
 
@@ -190,9 +196,8 @@ def _conclusion(trials: list[Trial], comparison: Comparison) -> Verification:
                     error=max(now.error, was.error),
                     absolute=max(now.absolute, was.absolute),
                 )
-    result = Verification(
-        "agree", input_sets=len(trials), tensors=[worst[s] for s in comparison.sites if s in worst]
-    )
+    tensors = [worst[site] for site in comparison.sites if site in worst]
+    result = Verification("agree", input_sets=len(trials), tensors=tensors, inputs=trials[0].inputs)
     for trial in trials:
         for site in trial.faults:
             if site not in comparison.reused:
