@@ -49,9 +49,7 @@ _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
 @click.option(
     "--timeout",
     type=_POSITIVE_SECONDS,
-    default=20.0,
-    show_default=True,
-    help="Seconds before the target counts as hung.",
+    help="Seconds before the target counts as hung. [default: 5 for a function, 10 for a command, else 20]",
 )
 @click.option("--max-findings", type=click.IntRange(1), help="Stop at this many findings.")
 @report_option

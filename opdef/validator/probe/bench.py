@@ -1,7 +1,7 @@
 """The work that runs in a sandbox, since any step of it can crash: building a case and trying the target on it."""
 
 import random
-from collections.abc import Callable
+import traceback
 from functools import lru_cache
 
 import numpy as np
@@ -9,12 +9,11 @@ import numpy as np
 from opdef.errors import InputError, OpdefError
 from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation, by_place
 from opdef.validator.probe.exhibit import exhibit
-from opdef.validator.probe.graphs import sketches
+from opdef.validator.probe.graphs import sketches, widest_first
 from opdef.validator.probe.graphs.sketch import arbitrary, build, x
-from opdef.validator.probe.job import Description, Job, Survey
+from opdef.validator.probe.job import RESULT, TARGET, Description, Job, Survey
 from opdef.validator.probe.judge import judge
 from opdef.validator.probe.oracles import Oracle, oracle_for, preload
-from opdef.validator.probe.sandbox import RESULT, TARGET
 from opdef.validator.probe.specimen import Specimen, sites
 from opdef.validator.probe.stored import Stored
 from opdef.validator.probe.subject import Subject, store
@@ -24,17 +23,20 @@ from opdef.validator.probe.targets.own import Function
 from opdef.validator.probe.vary import variations, vary
 from opdef.validator.probe.vary.fit import fit
 from opdef.validator.samples import sample_inputs
+from opdef.validator.sandbox import OWN_SECONDS, Announce
 
 MESSAGE_LENGTH = 300
 _DYNAMIC_SIZE = 2
-_SIMPLEST = ""  # the name of a graph that every target must be able to take
+_SETTINGS = ("left to its default", "set to", "left out", "changed to")
+_SIMPLEST = ""  # the name of a graph of one addition
 
 
 class Bench:
-    def __init__(self, job: Job, announce: Callable[[str], None] = lambda stage: None) -> None:
+    def __init__(self, job: Job, announce: Announce = lambda stage, seconds: None) -> None:
         np.seterr(all="ignore")
         self.job, self.announce = job, announce
-        self.target: Target = resolve(job.target, job.dialect, job.timeout)
+        self.target: Target = resolve(job.target, job.dialect)
+        self.target.timeout = job.timeout or self.target.timeout
         self.specimen = lru_cache(512)(self._specimen)
         self.subject = lru_cache(16)(self._subject)
         for mode in self.target.modes:
@@ -45,10 +47,13 @@ class Bench:
             self.target.settle(simplest)
 
     def describe(self) -> Description:
-        """Check that the target and the user's graphs work at all, and list the starting cases."""
+        """Check that the oracle and the user's graphs work at all, and list the starting cases."""
         target, job = self.target, self.job
         for mode in target.modes:
-            self._check_target(Case(_SIMPLEST, mode))
+            try:
+                self.subject(Case(_SIMPLEST, mode))
+            except Exception as error:
+                raise OpdefError(f"the oracle cannot run one addition: {_brief(str(error))}") from None
         starts = []
         for name, stored in job.graphs.items():
             cases = [Case(name, mode) for mode in target.modes if mode.format == stored.format]
@@ -59,16 +64,11 @@ class Bench:
             except Exception as error:
                 raise InputError(f"{name}: cannot be a starting graph: {_brief(str(error))}") from None
             starts += cases
-        if job.builtin_graphs:
-            starts += [Case(name, mode) for mode in target.modes for name in sketches(mode.dialect)]
-        return Description(target.name, target.version, starts, target.batch)
-
-    def _check_target(self, case: Case) -> None:
-        trial = self.trial(case)
-        if trial.status == "rejected":
-            raise OpdefError(f"the oracle cannot run a graph of one addition: {trial.message}")
-        if trial.status == "crash":
-            raise InputError(f"{self.target.name} fails on a graph of one addition: {trial.message}")
+        for dialect in dict.fromkeys(mode.dialect for mode in target.modes if job.builtin_graphs):
+            # Graph by graph, so that a short run sees every format.
+            modes = [mode for mode in target.modes if mode.dialect == dialect]
+            starts += [Case(name, mode) for name in widest_first(dialect) for mode in modes]
+        return Description(target.name, target.version, starts, target.batch, target.patience)
 
     def _specimen(self, case: Case) -> Specimen:
         if case.variations:
@@ -103,6 +103,11 @@ class Bench:
     def reductions(self, case: Case) -> list[Variation]:
         return list(variations(self.specimen(case), shrinking=True))
 
+    def settings(self, case: Case) -> list[Variation]:
+        """The variations that give one item another value and keep the pattern, attributes first."""
+        found = [one for one in variations(self.specimen(case)) if one.kind in _SETTINGS]
+        return sorted(found, key=lambda one: _SETTINGS.index(one.kind))
+
     def extend(self, case: Case, count: int, seed: int) -> Case:
         """Add variations at random. Each place and kind is as likely as any other, however many values it has."""
         chance = random.Random(seed)
@@ -125,16 +130,16 @@ class Bench:
         def failure(trial: Trial) -> Trial:
             return trial if subject.is_defined(subject.runs[0]) else Trial("rejected", "it is ill-formed")
 
-        self.announce(TARGET)
+        self.announce(TARGET, self.target.deadline)
         try:
             result, fired, effect = self.target.apply(subject.stored, mode, skip)
-        except Hung:
-            return Trial.hang(self.job.timeout)
+        except Hung as error:
+            return Trial("crash", str(error), hung=True)
         except (Exception, SystemExit) as error:
-            return failure(Trial("crash", _root_cause(error)))
+            return failure(_crash(error))
         if result is None:
             return Trial("passed")
-        self.announce(RESULT)
+        self.announce(RESULT, max(self.target.timeout, OWN_SECONDS))
         if isinstance(result, Stored):
             try:
                 if result.format == "onnx":
@@ -151,13 +156,14 @@ class Bench:
         return subject.is_defined(subject.runs[0])
 
     def exhibit(self, case: Case, trial: Trial, blamed: str) -> Exhibit:
-        return exhibit(self.subject(case), case.mode, trial, self.target, blamed, self.job.timeout)
+        return exhibit(self.subject(case), case.mode, trial, self.target, blamed)
 
 
-def _root_cause(error: BaseException) -> str:
+def _crash(error: BaseException) -> Trial:
     while error.__cause__ and not isinstance(error, OpdefError):
         error = error.__cause__
-    return f"{type(error).__name__}: {error}"
+    lines = [(frame.f_code.co_name, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return Trial("crash", f"{type(error).__name__}: {error}", effect=(type(error).__name__, *lines[-1:]))
 
 
 def _brief(message: str) -> str:

@@ -14,7 +14,7 @@ from opdef.errors import InputError, UnsupportedError
 from opdef.files import write_files
 from opdef.graph import Model, load
 from opdef.validator.probe.case import INPUTS, SCRIPT, Case
-from opdef.validator.probe.examiner import Cause, Fault, Report
+from opdef.validator.probe.examiner import Cause, Culprit, Fault, Report
 from opdef.validator.probe.job import Description, Job
 from opdef.validator.probe.plan import Plan
 from opdef.validator.probe.pools import Future, Submit, dask_pool, local_pool
@@ -42,7 +42,7 @@ def probe(
     dialect: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    timeout: float = Job.timeout,
+    timeout: float | None = None,
     max_findings: int | None = None,
     progress: Callable[[ProbeResult], None] = lambda result: None,
 ) -> ProbeResult:
@@ -69,7 +69,7 @@ def probe(
         ledger = _Ledger(
             ProbeResult(description.name, description.version, seed), Path(out).absolute(), started
         )
-        plan = Plan(description.starts, seed, first=own_graphs)
+        plan = Plan(description.starts, seed)
         ledger.save()
         try:
             for report in _reports(submit, plan, description.batch, cases, started + seconds):
@@ -116,7 +116,8 @@ def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline
 class _Ledger:
     def __init__(self, result: ProbeResult, folder: Path, started: float) -> None:
         self.result, self._folder, self._started = result, folder, started
-        self._findings: dict[Cause, Finding] = {}
+        self._by_symptom: dict[Cause, Finding] = {}
+        self._by_cause: dict[Cause, Finding] = {}
         self._items: dict[Case, list[str]] = {}
         self._fired_on: set[Case] = set()
         self._varied: Counter[str] = Counter()
@@ -143,33 +144,38 @@ class _Ledger:
             result.unrepeatable += 1
 
     def _add_fault(self, fault: Fault) -> None:
-        cause, exhibit = fault.cause, fault.exhibit
-        if cause in self._findings:
-            self._findings[cause].cases += 1
-        elif exhibit:
-            # Named by its content, so that a later run into the same folder overwrites nothing.
-            digest = hashlib.sha256(b"".join(exhibit.files.values()) + repr(cause).encode()).hexdigest()[:8]
-            blamed = cause.pass_name or self.result.target
-            stem = re.sub(r"\W+", "_", blamed, flags=re.ASCII).strip("_")[-60:]
-            paths = {name: self._folder / f"{stem}-{cause.verdict}-{digest}" / name for name in exhibit.files}
-            write_files({paths[name]: content for name, content in exhibit.files.items()})
-            switches = ["oneDNN on"] * fault.case.mode.onednn
-            finding = self._findings[cause] = Finding(
-                verdict=cause.verdict,
-                pass_name=blamed,
-                op=cause.op,
-                node=fault.node,
-                item=cause.item,
-                message=fault.message,
-                graph=fault.case.graph,
-                variations=[*switches, *map(str, fault.case.variations)],
-                listing=exhibit.listing,
-                model=paths[exhibit.model],
-                inputs=paths[INPUTS],
-                script=paths.get(SCRIPT),
-            )
-            self.result.findings.append(finding)
-            self.save()
+        if fault.symptom not in self._by_symptom and (culprit := fault.culprit):
+            self._by_symptom[fault.symptom] = self._by_cause.get(culprit.cause) or self._new_finding(culprit)
+        if finding := self._by_symptom.get(fault.symptom):
+            finding.cases += 1
+            if finding.cases == 1:
+                self.save()
+
+    def _new_finding(self, culprit: Culprit) -> Finding:
+        cause, case, guilty, message, exhibit = culprit
+        # Named by its content, so that a later run into the same folder overwrites nothing.
+        digest = hashlib.sha256(b"".join(exhibit.files.values()) + repr(cause).encode()).hexdigest()[:8]
+        blamed = cause.pass_name or self.result.target
+        stem = re.sub(r"\W+", "_", blamed, flags=re.ASCII)[-40:].strip("_")
+        paths = {name: self._folder / f"{stem}-{cause.verdict}-{digest}" / name for name in exhibit.files}
+        write_files({paths[name]: content for name, content in exhibit.files.items()})
+        finding = self._by_cause[cause] = Finding(
+            verdict=cause.verdict,
+            pass_name=blamed,
+            op=guilty.op,
+            node=guilty.node,
+            item=guilty.item,
+            message=message,
+            graph=case.graph,
+            variations=["oneDNN on"] * case.mode.onednn + [str(one) for one in case.variations],
+            listing=exhibit.listing,
+            model=paths[exhibit.model],
+            inputs=paths[INPUTS],
+            script=paths.get(SCRIPT),
+            cases=0,
+        )
+        self.result.findings.append(finding)
+        return finding
 
     def save(self) -> None:
         items = {item for start in self._fired_on for item in self._items.get(start, ())}

@@ -76,10 +76,6 @@ class Trial(NamedTuple):
     evidence: Evidence = Evidence()
     hung: bool = False
 
-    @classmethod
-    def hang(cls, seconds: float) -> "Trial":
-        return cls("crash", f"no result after {seconds:g} seconds", hung=True)
-
     @property
     def failed(self) -> bool:
         return self.status not in ("rejected", "passed")

@@ -1,16 +1,16 @@
 """One worker: it tries cases, and for each that fails, replays it, blames a pass and an item, and shrinks it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from opdef.errors import InputError
 from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation
-from opdef.validator.probe.job import Description, Job, Survey
-from opdef.validator.probe.sandbox import ORIGINAL, TARGET, Died, Failed, Sandbox
+from opdef.validator.probe.job import TARGET, Description, Job, Survey
+from opdef.validator.sandbox import Announce, Died, Failed, Sandbox
 
-MAX_SHRINK_TRIALS = 200
+Fails = Callable[[Case], bool]
 
 
 class Task(NamedTuple):
@@ -26,16 +26,22 @@ class Cause(NamedTuple):
 
     verdict: str
     pass_name: str  # empty if it fails with every pass skipped
-    op: str
-    item: str
+    place: Hashable
+
+
+class Culprit(NamedTuple):
+    """A failure, looked into."""
+
+    cause: Cause
+    case: Case  # with only the variations that the failure needs
+    guilty: Variation
+    message: str
+    exhibit: Exhibit
 
 
 class Fault(NamedTuple):
-    cause: Cause
-    case: Case  # with only the variations that the failure needs
-    node: str
-    message: str
-    exhibit: Exhibit | None = None  # None if this worker has shown the cause for an earlier task
+    symptom: Cause  # the cause, as far as it can be told before shrinking
+    culprit: Culprit | None = None  # None if this worker has met the symptom in an earlier task
 
 
 class Report(NamedTuple):
@@ -48,7 +54,7 @@ class Report(NamedTuple):
 
 class Examiner:
     def __init__(self, job: Job) -> None:
-        self.job, self.sandbox = job, Sandbox(job)
+        self.sandbox = Sandbox(partial(_bench, job), forked=not isinstance(job.target, str))
         self._shown: dict[Cause, int] = {}
         self._remembered = lru_cache(4096)(self.trial)
         self._passes: dict[Mode, list[str]] = {}
@@ -56,12 +62,13 @@ class Examiner:
     def describe(self) -> Description:
         try:
             description: Description = self.sandbox.call("describe")
-        except Failed as error:
+        except (Failed, Died) as error:
             raise InputError(str(error)) from None
-        except Died as death:
-            cause = "there was no result in time" if death.timed_out else death
-            raise InputError(f"on the first and simplest graphs, {cause}") from None
         return description
+
+    @cached_property
+    def _patience(self) -> int:
+        return self.describe().patience
 
     def examine(self, tasks: Sequence[Task]) -> list[Report]:
         return [self._examine(task) for task in tasks]
@@ -74,7 +81,8 @@ class Examiner:
             trial = self._remembered(case, ())
             valid = trial.status != "rejected"
             survey = self.sandbox.call("survey", case) if task.survey and valid else None
-            return Report(task, case, trial, survey, self._fault(task, case, trial) if trial.failed else None)
+            fault = self._fault(task, case, trial.status) if trial.failed else None
+            return Report(task, case, trial, survey, fault)
         except (Died, Failed) as error:
             return Report(task, case, Trial("rejected", str(error)))
 
@@ -82,22 +90,19 @@ class Examiner:
         try:
             trial: Trial = self.sandbox.call("trial", case, skip)
         except Died as death:
-            if death.stage == ORIGINAL or not self.sandbox.call("is_defined", case):
+            if not death.stage or not self.sandbox.call("is_defined", case):
                 return Trial("rejected", str(death))
-            if death.timed_out:
-                return Trial.hang(self.job.timeout)
-            return (
-                Trial("crash", str(death))
-                if death.stage == TARGET
-                else Trial("invalid", f"running the result, {death}")
-            )
+            if death.timed_out or death.stage == TARGET:
+                return Trial("crash", str(death), hung=death.timed_out)
+            return Trial("invalid", f"running the result, {death}")
         return trial
 
-    def _fault(self, task: Task, case: Case, trial: Trial) -> Fault | None:
+    def _fault(self, task: Task, case: Case, verdict: str) -> Fault | None:
         def fails(other: Case, skip: Sequence[str] = ()) -> bool:
-            return self._remembered(other, tuple(skip)).status == trial.status
+            return self._remembered(other, tuple(skip)).status == verdict
 
         case = _essential(case, fails)
+        trial = self._remembered(case, ())
         if case.mode not in self._passes:
             self._passes[case.mode] = self.sandbox.call("passes", case.mode)
         passes = self._passes[case.mode]
@@ -105,27 +110,37 @@ class Examiner:
         needed = bisect_left(range(len(passes)), True, key=lambda count: fails(case, passes[count:]))
         blamed = passes[needed - 1] if needed else ""
         guilty = _guilty(case.variations)
-        cause = Cause(trial.status, blamed, guilty.op, guilty.item)
-        if self._shown.get(cause, task.number) < task.number:
-            return Fault(cause, case, guilty.node, trial.message)
+        symptom = Cause(verdict, blamed, (guilty.op, guilty.item or trial.effect))
+        if self._shown.get(symptom, task.number) < task.number:
+            return Fault(symptom)
 
         def fails_alike(other: Case) -> bool:
+            """By the same pass and for the same variation, so that shrinking does not slip into another fault."""
             if not (fails(other) and fails(other, passes[needed:])):
                 return False
-            return not needed or not fails(other, passes[needed - 1 :])
+            innocent = other._replace(variations=tuple(one for one in other.variations if one != guilty))
+            return not (needed and fails(other, passes[needed - 1 :])) and not (
+                guilty.item and fails(innocent)
+            )
 
         small = case if trial.hung else self._shrunk(case, fails_alike)
         self.sandbox.renew()
         replay = self.trial(small, ())
-        if replay.status != trial.status:
+        if replay.status != verdict:
             return None
-        self._shown[cause] = task.number
-        return Fault(
-            cause, case, guilty.node, replay.message, self.sandbox.call("exhibit", small, replay, blamed)
-        )
+        self._shown[symptom] = task.number
+        # Neither a starting graph that fails as it stands, nor another op put into it, points at an item.
+        if not guilty.item and (guilty.node or not guilty.kind):
+            guilty = self._cure(small, replay) or guilty
+        if passes and not blamed:  # it is no pass's doing, so the op that shows it is chance
+            place: Hashable = guilty.kind
+        else:
+            place = (guilty.op, guilty.item) if guilty.item else blamed or replay.effect
+        exhibit = self.sandbox.call("exhibit", small, replay, blamed)
+        return Fault(symptom, Culprit(Cause(verdict, blamed, place), case, guilty, replay.message, exhibit))
 
-    def _shrunk(self, case: Case, fails: Callable[[Case], bool]) -> Case:
-        budget = MAX_SHRINK_TRIALS
+    def _shrunk(self, case: Case, fails: Fails) -> Case:
+        budget = self._patience
         while budget > 0:
             reductions = self.sandbox.call("reductions", case)[:budget]
             step = next((at for at, reduction in enumerate(reductions) if fails(case.plus(reduction))), None)
@@ -134,8 +149,26 @@ class Examiner:
             case, budget = case.plus(reductions[step]), budget - step - 1
         return case
 
+    def _cure(self, case: Case, failure: Trial) -> Variation | None:
+        """A change to one item, after which the target makes the same rewrite and is right."""
+        if failure.hung or failure.evidence.randomness_lost:
+            return None
+        settings: list[Variation] = self.sandbox.call("settings", case)
+        for setting in settings[: self._patience]:
+            trial = self._remembered(case.plus(setting), ())
+            is_alike = failure.status == "crash" or trial.effect == failure.effect
+            if trial.status == "passed" and trial.fired and is_alike:
+                return setting
+        return None
 
-def _essential(case: Case, fails: Callable[[Case], bool]) -> Case:
+
+def _bench(job: Job, announce: Announce) -> object:
+    from opdef.validator.probe.bench import Bench  # only a sandbox needs all that it imports
+
+    return Bench(job, announce)
+
+
+def _essential(case: Case, fails: Fails) -> Case:
     for at in reversed(range(len(case.variations))):
         fewer = case._replace(variations=case.variations[:at] + case.variations[at + 1 :])
         if fails(fewer):

@@ -22,9 +22,7 @@ _ENVIRONMENT.filters["literal"] = repr
 _TEMPLATE = _ENVIRONMENT.from_string(files(__package__).joinpath(f"{SCRIPT}.jinja").read_text("utf-8"))
 
 
-def exhibit(
-    subject: Subject, mode: Mode, trial: Trial, target: Target, blamed: str, timeout: float
-) -> Exhibit:
+def exhibit(subject: Subject, mode: Mode, trial: Trial, target: Target, blamed: str) -> Exhibit:
     run = subject.runs[trial.evidence.inputs]
     inputs = io.BytesIO()
     np.savez(inputs, allow_pickle=False, **run.feeds)
@@ -45,7 +43,7 @@ def exhibit(
             position=list(run.outputs).index(output),
             evidence=trial.evidence,
             tolerance=max(trial.evidence.tolerance, least_tolerance(run.outputs[output])),
-            seconds=timeout if trial.hung else timeout + 120,  # the script must also import the target
+            seconds=target.timeout + (0 if trial.hung else 120),  # the script must also import the target
         ).encode()
     return Exhibit(subject.stored.name, contents, "\n".join(_lines(subject.specimen.model.graph, subject)))
 

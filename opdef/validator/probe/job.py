@@ -14,8 +14,12 @@ class Job:
     graphs: dict[str, Stored] = field(default_factory=dict)  # the user's starting graphs
     builtin_graphs: bool = True
     seed: int = 0
-    timeout: float = 20.0
+    timeout: float | None = None  # None for the target's own
     use_paddle: bool = True  # as the oracle, where it is installed
+
+
+# The stages of a trial that are not opdef's own work, nor the oracle's on the original.
+TARGET, RESULT = "target", "result"
 
 
 class Description(NamedTuple):
@@ -23,8 +27,9 @@ class Description(NamedTuple):
 
     name: str
     version: str
-    starts: list[Case]
+    starts: list[Case]  # in the order to try them
     batch: int
+    patience: int
 
 
 class Survey(NamedTuple):

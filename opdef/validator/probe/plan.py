@@ -1,39 +1,46 @@
-"""Choosing the next cases: every starting graph, then single variations, and all along some combinations.
+"""Choosing the next cases: starting graphs, single variations of them, and all along some combinations.
 
 The choice depends only on the seed and on the reports absorbed so far.
 """
 
 import heapq
 import itertools
-import math
 import random
 from collections import Counter, deque
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from opdef.validator.probe.case import Case, Variation, by_place
 from opdef.validator.probe.examiner import Report, Task
 
-# A graph's share of the effort, beside 1 for one on which the target fires and is right.
-ALREADY_FAILING, NEVER_FIRED, PROMOTED = 0.4, 0.06, 0.5
+# Shares of the effort, among the sources that have a case to give.
+SURVEYS, FIRING, IDLE, COMBINATIONS = 10, 8, 1, 1
+# How soon a graph's variations come, beside 1 for a starting graph on which the target is right.
+ALREADY_FAILING, PROMOTED = 0.3, 0.4
+# How soon each kind of variation comes, beside 1 for the rest: first what a pass most often forgets.
+URGENCY = {
+    "in": 6, "left to its default": 5, "set to": 3, "added as": 3, "added and fetched": 3, "left out": 3,
+    "multiplied by": 1.5, "changed to": 1.5, "given at run time": 1.5,
+    "at opset": 0.6, "made dynamic on the axes": 0.5, "used in a subgraph": 0.5, "replaced by": 0.3,
+}  # fmt: skip
+# An optimiser that does nothing at one opset may well fire at an older one.
+OLDER_OPSET = Variation("at opset", 11)
 # How many variants of a starting graph may become starting points, for making the target do something new.
 MAX_PROMOTIONS = 3
-COMBINATION_SHARE = 0.2  # while single variations remain
-# The kinds that change a def item or a dtype.
-FAVOURED_KINDS, FAVOUR = {"set to", "left to its default", "changed to", "added as", "left out", "in"}, 3
-OLDER_OPSETS = (11, 13)
 MAX_PARENTS = 200  # for each starting graph
+
+Queue = list[tuple[float, float, Case]]  # a heap, by rank
 
 
 class Plan:
-    def __init__(self, starts: Sequence[Case], seed: int, first: Collection[str] = ()) -> None:
+    def __init__(self, starts: Sequence[Case], seed: int) -> None:
         self._chance = random.Random(seed)
         self._numbers = itertools.count()
-        # Graph by graph, so that a short run sees every format.
-        order = {name: self._chance.random() for name in dict.fromkeys(case.graph for case in starts)}
-        self._surveys = deque(sorted(starts, key=lambda case: (case.graph not in first, order[case.graph])))
-        self._singles: list[tuple[float, float, Case]] = []
-        self._effects: Counter[Hashable] = Counter()
-        self._fires: dict[Case, bool] = {}
+        self._surveys = deque(starts)
+        # Single variations of the graphs on which the target fires, and of the others.
+        self._firing: Queue = []
+        self._idle: Queue = []
+        self._queued: Counter[Hashable] = Counter()
+        self._effects: set[Hashable] = set()
         self._promotions: Counter[Case] = Counter()
         self._parents: dict[Case, list[Case]] = {}
 
@@ -42,55 +49,54 @@ class Plan:
         return list(itertools.islice(iter(self._next, None), count))
 
     def _next(self) -> Task | None:
-        draw = self._chance.random()
-        promising = bool(self._singles and self._parents)
-        if self._surveys and (draw < 0.7 or not promising):
-            return Task(next(self._numbers), self._surveys.popleft(), survey=True)
-        if self._parents and (draw < COMBINATION_SHARE or not self._singles):
-            parents = self._chance.choice(list(self._parents.values()))
-            parent = self._chance.choice(parents) if self._chance.random() < 0.7 else parents[0]
-            extra = self._chance.choice((1, 1, 2) if parent.variations else (2, 2, 3))
-            return Task(next(self._numbers), parent, extra=extra, seed=self._chance.getrandbits(32))
-        if self._singles:
-            return Task(next(self._numbers), heapq.heappop(self._singles)[2])
-        return None
+        sources = (self._surveys, self._firing, self._idle, self._parents)
+        shares = (SURVEYS, FIRING, IDLE, COMBINATIONS)
+        if not any(sources):
+            return None
+        [source] = self._chance.choices(
+            sources, [s * bool(left) for s, left in zip(shares, sources, strict=True)]
+        )
+        number = next(self._numbers)
+        if isinstance(source, deque):
+            return Task(number, source.popleft(), survey=True)
+        if isinstance(source, list):
+            return Task(number, heapq.heappop(source)[2])
+        parents = self._chance.choice(list(self._parents.values()))
+        parent = self._chance.choice(parents) if self._chance.random() < 0.7 else parents[0]
+        extra = self._chance.choice((1, 1, 2) if parent.variations else (2, 2, 3))
+        return Task(number, parent, extra=extra, seed=self._chance.getrandbits(32))
 
     def absorb(self, report: Report) -> None:
         case, trial = report.case, report.trial
-        start = case._replace(variations=())
-        fires = bool(trial.fired) or trial.failed
-        if report.survey:
-            self._fires.setdefault(start, fires)
-            weight = NEVER_FIRED if not fires else ALREADY_FAILING if trial.failed else 1.0
-            if fires:
-                # Many graphs on which the target does the same thing are worth little more than one.
-                self._effects[case.mode, trial.effect] += 1
-                weight *= (PROMOTED if case.variations else 1.0) / self._effects[
-                    case.mode, trial.effect
-                ] ** 0.5
-            for turn, variation in enumerate(self._in_turn(report.survey.variations), 1):
-                # An optimiser that does nothing at one opset may well fire at an older one.
-                is_older = variation.kind == "at opset" and variation.value in OLDER_OPSETS
-                rank = min(turn / weight, 10 if is_older and not case.variations else math.inf)
-                heapq.heappush(self._singles, (rank, self._chance.random(), case.plus(variation)))
-        if trial.status != "passed" or not fires:
+        if report.survey and not trial.hung:
+            self._queue(report, report.survey.variations)
+        if trial.status != "passed" or not trial.fired:
             return
+        start = case._replace(variations=())
+        is_new = (case.mode, trial.effect) not in self._effects or start not in self._parents
+        if is_new and len(case.variations) == 1 and self._promotions[start] < MAX_PROMOTIONS:
+            self._promotions[start] += 1
+            self._surveys.append(case)
+        self._effects.add((case.mode, trial.effect))
         parents = self._parents.setdefault(start, [])
         if len(parents) < MAX_PARENTS and len(case.variations) <= 2:
             parents.append(case)
-        is_new = not self._effects[case.mode, trial.effect] or not (
-            self._fires[start] or self._promotions[start]
-        )
-        if is_new and len(case.variations) == 1 and self._promotions[start] < MAX_PROMOTIONS:
-            self._promotions[start] += 1
-            self._effects[case.mode, trial.effect] += 1
-            self._surveys.append(case)
 
-    def _in_turn(self, variations: Sequence[Variation]) -> list[Variation]:
-        """Shuffled so that every place and kind has an early turn, and the likelier faults have more."""
-        turns = {}
+    def _queue(self, report: Report, variations: Sequence[Variation]) -> None:
+        """Rank them so that each place and kind has an early turn, however many values it has."""
+        case, trial = report.case, report.trial
+        queue = self._firing if trial.fired or trial.failed else self._idle
+        weight = ALREADY_FAILING if trial.failed else PROMOTED if case.variations else 1.0
         for group in by_place(variations):
-            share = len(group) ** 0.5 * (FAVOUR if group[0].kind in FAVOURED_KINDS else 1)
-            for index, variation in enumerate(self._chance.sample(group, len(group))):
-                turns[variation] = (index + self._chance.random()) / share
-        return sorted(turns, key=turns.__getitem__)
+            kind, op, item = group[0].kind, group[0].op, group[0].item
+            # The same change to the same op can wait, in a graph that the target treats like an earlier one.
+            place = (case.mode, trial.effect, kind, op or case.graph, item)
+            self._queued[place] += 1
+            pace = weight * URGENCY.get(kind, 1) * (len(group) / self._queued[place]) ** 0.5
+            for turn, variation in enumerate(self._chance.sample(group, len(group))):
+                rank = (turn + self._chance.random()) / pace
+                if queue is self._idle and variation == OLDER_OPSET:
+                    rank = self._chance.random() / URGENCY["in"]
+                elif queue is self._idle and not op:
+                    rank += 1  # other changes to a whole graph seldom wake a pass
+                heapq.heappush(queue, (rank, self._chance.random(), case.plus(variation)))

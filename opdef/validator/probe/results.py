@@ -20,7 +20,7 @@ _PATHS = ("model", "inputs", "script")
 class Finding:
     verdict: str  # "wrong", "invalid" or "crash"
     pass_name: str  # the target's own name, where it has no passes to tell apart
-    op: str  # the guilty op, node and item; empty where the failure needs no such variation
+    op: str  # the guilty op, node and item; empty where the failure turns on none
     node: str
     item: str
     message: str
@@ -34,7 +34,11 @@ class Finding:
 
     @property
     def situation(self) -> str:
-        return f"{self.graph}, {'; '.join(self.variations) or 'as it stands'}"
+        changes = "; ".join(self.variations) or "as it stands"
+        place = f"{self.op}.{self.item}"
+        return f"{self.graph}, {changes}" + (
+            f"; it turns on {place}" if self.item and place not in changes else ""
+        )
 
     def __str__(self) -> str:
         return f"{self.pass_name}, {self.verdict}: {self.situation}\n{self.message}"
@@ -84,6 +88,8 @@ class ProbeResult:
             )
         if untouched := [item for item, count in self.varied.items() if not count]:
             lines.append(f"Not varied: {listed(untouched)}.")
+        if self.valid > 1 and sum(finding.cases for finding in self.findings) == self.valid:
+            lines.append("It failed on every valid case, so check that it is called as it expects.")
         if self.unrepeatable:
             lines.append(f"Failures left out, since a replay did not show them again: {self.unrepeatable}.")
         return lines

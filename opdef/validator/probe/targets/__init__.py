@@ -22,7 +22,7 @@ _REFERENCE = re.compile(r"(?P<source>[\w.]+|[^{}]+\.py):(?P<name>[\w.]+)")
 _NAMES = re.compile(r"[\w-]+(\s*,\s*[\w.:-]+)*")
 
 
-def resolve(spec: Any, dialect: str | None, timeout: float) -> Target:
+def resolve(spec: Any, dialect: str | None) -> Target:
     if isinstance(spec, Target):
         return spec
     if not isinstance(spec, str):
@@ -44,7 +44,7 @@ def resolve(spec: Any, dialect: str | None, timeout: float) -> Target:
             if not shutil.which(spec):
                 others = f"opdef, {', '.join(TOOLS)}, module:function or a command"
                 raise InputError(f"{error}\nthe other targets are {others}") from None
-    return Command(spec, dialect, timeout)
+    return Command(spec, dialect)
 
 
 def _locate(source: str) -> tuple[str, str]:

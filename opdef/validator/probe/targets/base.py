@@ -20,7 +20,7 @@ class Applied(NamedTuple):
 
 
 class Hung(Exception):
-    """The target ran out of time."""
+    """The target ran out of time, and was stopped without ending this process."""
 
 
 class Target:
@@ -28,7 +28,14 @@ class Target:
     version = ""
     modes: tuple[Mode, ...] = MODES["onnx"]
     batch = 8  # cases handed to a worker at once
+    patience = 150  # trials to spend on shrinking a finding, and again on finding its item
+    timeout = 20.0
     is_engine = False  # it optimises as it loads, and writes no model
+
+    @property
+    def deadline(self) -> float:
+        """The seconds after which the process that runs `apply` is killed."""
+        return self.timeout
 
     def passes(self, stored: Stored, mode: Mode) -> list[str]:
         """Those that can be skipped, in the order that they run."""

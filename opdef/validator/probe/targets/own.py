@@ -1,8 +1,10 @@
 """Passes written with opdef, and a user's function or command."""
 
 import inspect
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Collection, Sequence
 from importlib.metadata import version
@@ -15,6 +17,8 @@ from opdef.rewrite import Pass, apply_passes
 from opdef.validator.probe.case import Mode
 from opdef.validator.probe.stored import Stored
 from opdef.validator.probe.targets.base import MODES, Applied, Hung, Target
+
+_FIRST_CALL_SECONDS = 10
 
 
 class Passes(Target):
@@ -48,22 +52,32 @@ class Passes(Target):
 class Function(Target):
     """It gets an `onnx.ModelProto`, or else an opdef Model. It returns one too, or changes it in place."""
 
+    timeout = 5.0
+
     def __init__(
         self, name: str, function: Callable[..., Any], lookup: str | None, dialect: str | None
     ) -> None:
         self.name, self.modes = name, MODES[dialect or "onnx"]
         self._function, self._lookup = function, lookup
-        self.takes_proto = dialect != "paddle" and not _asks_for_model(function)
+        self.takes_proto = dialect != "paddle" and not _asks_for_model(name, function)
 
     def settle(self, simplest: Stored) -> None:
-        """With no annotation, only trying tells that the function wants an opdef Model."""
-        if self.takes_proto and not self._takes(simplest.proto()):
-            self.takes_proto = not self._takes(simplest.load())
+        """With no annotation, only trying tells that the function wants an opdef Model.
+
+        It also lets the function import what it needs, before any call of it is timed.
+        """
+
+        def try_both() -> None:
+            if not (self.takes_proto and self._takes(simplest.proto())) and self._takes(simplest.load()):
+                self.takes_proto = False
+
+        if _comes_back(try_both):
+            try_both()
 
     def _takes(self, model: object) -> bool:
         try:
             self._function(model)
-        except Exception:
+        except (Exception, SystemExit):
             return False
         return True
 
@@ -87,20 +101,36 @@ class Function(Target):
         ).lstrip()
 
 
-def _asks_for_model(function: Callable[..., Any]) -> bool:
+def _comes_back(call: Callable[[], None]) -> bool:
+    """Whether the call, made in a child, neither ends the process nor hangs."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGUSR1
     try:
-        annotation = next(iter(inspect.signature(function).parameters.values())).annotation
-    except (ValueError, StopIteration):
+        signal.alarm(_FIRST_CALL_SECONDS)
+        call()
+        signal.raise_signal(signal.SIGUSR1)  # any exit status could be the function's own
+    finally:
+        os._exit(0)
+
+
+def _asks_for_model(name: str, function: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(function)
+        signature.bind(None)
+    except ValueError:  # a built-in function may have no signature
         return False
+    except TypeError as error:
+        raise InputError(f"{name} cannot be called with a model alone: {error}") from None
+    annotation = next(iter(signature.parameters.values())).annotation
     return annotation is Model or str(annotation).rpartition(".")[2] == "Model"
 
 
 class Command(Target):
     """Run with no shell. `{input}` and `{output}` stand for the two paths, which otherwise come last."""
 
-    batch = 1
+    batch, patience, timeout = 1, 12, 10.0
 
-    def __init__(self, line: str, dialect: str | None, timeout: float) -> None:
+    def __init__(self, line: str, dialect: str | None) -> None:
         try:
             words = shlex.split(line)
         except ValueError as error:
@@ -109,7 +139,11 @@ class Command(Target):
             raise InputError(f"cannot find the program of the command {line!r}")
         missing = [mark for mark in ("{input}", "{output}") if mark not in line]
         self.name, self.modes = line, MODES[dialect or "onnx"]
-        self._words, self._timeout = words + missing, timeout
+        self._words = words + missing
+
+    @property
+    def deadline(self) -> float:
+        return self.timeout + 2  # `apply` stops the command first
 
     def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
         with stored.on_disk() as path:
@@ -118,9 +152,9 @@ class Command(Target):
                 word.replace("{input}", str(path)).replace("{output}", str(result)) for word in self._words
             ]
             try:
-                done = subprocess.run(words, capture_output=True, timeout=self._timeout, check=False)
+                done = subprocess.run(words, capture_output=True, timeout=self.timeout, check=False)
             except subprocess.TimeoutExpired:
-                raise Hung from None
+                raise Hung(f"no result after {self.timeout:g} seconds") from None
             if done.returncode or not result.is_file():
                 last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 ending = f"exited with status {done.returncode}" if done.returncode else "wrote no model"
@@ -131,5 +165,5 @@ class Command(Target):
         return (
             f"import subprocess\n\nwords = {self._words!r}\n"
             'words = [word.replace("{input}", str(path)).replace("{output}", str(result)) for word in words]\n'
-            f"subprocess.run(words, cwd={str(Path.cwd())!r}, check=True, timeout={self._timeout!r})"
+            f"subprocess.run(words, cwd={str(Path.cwd())!r}, check=True, timeout={self.timeout!r})"
         )

@@ -1,7 +1,7 @@
-"""A process that runs a Bench and survives its crashes.
+"""A process that runs the methods of one object, its bench, and survives their crashes and hangs.
 
-It imports the target once, then forks a child to do the work, and forks another whenever that one dies.
-It never loads a model in an engine itself, since an engine's threads do not survive a fork.
+It makes the bench once, then forks a child to do the work, and forks another whenever that one dies.
+Making the bench must load no model in an engine, since an engine's threads do not survive a fork.
 """
 
 import gc
@@ -12,45 +12,49 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 from opdef.errors import OpdefError
-from opdef.validator.probe.job import Job
 
-# The stages of a call. If the child dies, the last one announced says whose fault that is.
-ORIGINAL, TARGET, RESULT = "original", "target", "result"
+# A bench calls this with a stage's name and the seconds that it may take. A death names the last stage.
+Announce = Callable[[str, float], None]
+MakeBench = Callable[[Announce], object]
 
-# Our own steps and the oracle's get at least this long, whatever the target gets.
-OWN_SECONDS = 60.0
+OWN_SECONDS = 60.0  # for a call, until it announces a stage
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
-_START = "import sys; sys.path[:] = sys.argv[2:]; from opdef.validator.probe.sandbox import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[2:]; from opdef.validator.sandbox import main; main()"
 
 
 class Died(Exception):
-    def __init__(self, stage: str, status: int) -> None:
+    def __init__(self, stage: str, seconds: float, status: int) -> None:
         self.stage, self.timed_out = stage, status == -signal.SIGALRM
-        how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
-        super().__init__(f"the process {how}")
+        if self.timed_out:
+            super().__init__(f"no result after {seconds:g} seconds")
+        elif status < 0:
+            super().__init__(f"the process was killed by {signal.Signals(-status).name}")
+        else:
+            super().__init__(f"the process exited with status {status}")
 
 
 class Failed(Exception):
-    """A method of the Bench raised."""
+    """A method of the bench raised."""
 
 
 class Sandbox:
-    def __init__(self, job: Job) -> None:
-        self._folder = tempfile.mkdtemp(prefix="opdef-probe-")
+    """`make_bench` is pickled for a fresh interpreter, unless the process is `forked` from this one."""
+
+    def __init__(self, make_bench: MakeBench, *, forked: bool = False) -> None:
+        self._folder = tempfile.mkdtemp(prefix="opdef-sandbox-")
         self._connection, theirs = Pipe()
         self._process: subprocess.Popen[bytes] | None = None
         self._opening: Any = None
-        if isinstance(job.target, str):
+        if not forked:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
                 pass_fds=[theirs.fileno()],
@@ -60,18 +64,18 @@ class Sandbox:
                 start_new_session=True,
             )
             self._pid = self._process.pid
-            self._opening = (job, self._folder)
+            self._opening = (make_bench, self._folder)
         elif pid := os.fork():
             self._pid = pid
         else:
             os.setsid()
             self._connection.close()
-            _keep(theirs, job, self._folder)
+            _keep(theirs, make_bench, self._folder)
         theirs.close()
         self._is_ready = False
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Raises Died, Failed, or OpdefError if the target cannot be loaded."""
+        """Raises Died, Failed, or OpdefError if the bench cannot be made."""
         if not self._is_ready:
             if self._opening:
                 self._connection.send(self._opening)
@@ -86,16 +90,16 @@ class Sandbox:
             self.call("")
 
     def _answer(self) -> Any:
-        stage = ORIGINAL
+        stage, seconds = "", OWN_SECONDS
         while True:
             try:
                 tag, content = self._connection.recv()
             except (EOFError, OSError):
                 raise OpdefError("a worker process ended unexpectedly") from None
             if tag == "stage":
-                stage = content
+                stage, seconds = content
             elif tag == "died":
-                raise Died(stage, content)
+                raise Died(stage, seconds, content)
             elif tag == "raised":
                 raise content
             else:
@@ -118,18 +122,16 @@ def main() -> NoReturn:
     _keep(connection, *connection.recv())
 
 
-def _keep(connection: Connection, job: Job, folder: str) -> NoReturn:
+def _keep(connection: Connection, make_bench: MakeBench, folder: str) -> NoReturn:
     try:
         _isolate(folder)
-        from opdef.validator.probe.bench import Bench
 
-        def announce(stage: str) -> None:
-            connection.send(("stage", stage))
-            # A command gets its own limit, so that it is stopped too.
-            signal.alarm(int(job.timeout + 2 if stage == TARGET else max(job.timeout, OWN_SECONDS)))
+        def announce(stage: str, seconds: float) -> None:
+            connection.send(("stage", (stage, seconds)))
+            signal.setitimer(signal.ITIMER_REAL, seconds)
 
-        bench = Bench(job, announce)
-        gc.freeze()  # or each child's collector would copy the target's whole heap
+        bench = make_bench(announce)
+        gc.freeze()  # or each child's collector would copy the whole heap
         connection.send(("returned", None))
         while (status := _run_child(connection, bench)) is not None:
             connection.send(("died", status))
@@ -180,12 +182,12 @@ def _serve(connection: Connection, bench: Any) -> NoReturn:
             method, arguments = connection.recv()
             if not method:
                 break
-            signal.alarm(int(OWN_SECONDS))
+            signal.setitimer(signal.ITIMER_REAL, OWN_SECONDS)
             try:
                 answer = ("returned", getattr(bench, method)(*arguments))
             except Exception as error:
                 answer = ("raised", Failed(str(error) if isinstance(error, OpdefError) else _worded(error)))
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             connection.send(answer)
     finally:
         os._exit(0)
