@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from opdef.graph import Model
     from opdef.optimizer import Result
 
-SHOWN_CAUSES = 12
+SHOWN_OPS, SHOWN_CAUSES = 4, 12
 
 
 @click.command()
@@ -78,8 +78,11 @@ def _print(before: Model, result: Result, written: Path | None) -> None:
     from opdef.rewrite.manager import group_refusals
 
     say(f"{before.op_counts().total():,} nodes -> {result.model.op_counts().total():,}", bold=True)
-    for (rule, op), count in Counter((one.rule, one.op) for one in result.rewrites).most_common():
-        say(f"  {rule} rewrote {count:,} {op}")
+    for rule, total in Counter(one.rule for one in result.rewrites).most_common():
+        ops = Counter(one.op for one in result.rewrites if one.rule == rule).most_common(SHOWN_OPS)
+        rest = total - sum(count for _, count in ops)
+        listed = ", ".join(f"{count:,} {op}" for op, count in ops)
+        say(f"  {rule} rewrote {listed}" + (f" and {rest:,} more" if rest else ""))
     groups = group_refusals(result.refusals)
     for group in groups[:SHOWN_CAUSES]:
         say(f"  {group[0].worded(len(group) - 1)}", fg="yellow")

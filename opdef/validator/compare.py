@@ -58,13 +58,20 @@ def scale(array: Array) -> float:
 
 def _compare_numbers(expected: Array, actual: Array, slack: float) -> Difference:
     left, right = _widened(expected), _widened(actual)
-    same = (expected == actual) | (np.isnan(left) & np.isnan(right))
-    gap = np.where(same, 0, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf))
+    gap, size = np.abs(left - right), np.abs(left)
+    if not np.isfinite(gap.max()):
+        same = (left == right) | (np.isnan(left) & np.isnan(right))
+        gap = np.where(same, 0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf))
+        size = np.nan_to_num(size, nan=0, posinf=0)
     # Devices differ in whether they flush the smallest numbers to zero.
-    size = np.nan_to_num(np.abs(left), nan=0, posinf=0) + max(scale(expected), 1e-33)
+    size += max(scale(expected), 1e-33)
+    error, absolute = float((gap / size).max()), float(gap.max())
     tolerance = TOLERANCE.get(expected.dtype.name)
-    wrong = ~same if tolerance is None else gap > tolerance * size + slack
-    return _judged(expected, actual, wrong, float((gap / size).max()), float(gap.max()), gap)
+    if tolerance is None:
+        wrong = (expected != actual) & ~(np.isnan(left) & np.isnan(right))
+    else:
+        wrong = error > tolerance and gap > tolerance * size + slack
+    return _judged(expected, actual, wrong, error, absolute, gap)
 
 
 def _judged(

@@ -1,7 +1,6 @@
 """Comparing two models on one set of inputs, and telling a fault from rounding or a reused name."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from opdef.errors import OpdefError
 from opdef.graph import Model, Value
 from opdef.validator.compare import Difference, compare, scale
-from opdef.validator.pairing import pair
-from opdef.validator.runner import Runner, jittered, with_jittered_weights
+from opdef.validator.pairing import pair, spread
+from opdef.validator.runner import Gauge, Runner
 
 # Of a step op's elements, the share that rounding may flip.
 MAX_FLIPS = 0.01
@@ -18,6 +17,8 @@ MAX_FLIPS = 0.01
 NOISE_FACTOR = 8
 # ...but past this share of its scale, agreeing would mean nothing.
 MAX_NOISE = 0.05
+# With more tensors of unknown size than this, a run measures them before another keeps them.
+MAX_UNMEASURED = 64
 
 
 class Site(NamedTuple):
@@ -65,10 +66,19 @@ class Comparison:
         self._step_outputs = {name for name, value in outputs.items() if value in self.pairing.steps}
         # Sites whose name has turned out to mean another tensor in the second model.
         self.reused: set[Site] = set()
-        self._first = Runner(before, [*self.pairing.values, *self.pairing.draws])
-        self._second = self._second_with(self.pairing.draws)
+        dynamic = [old for old in self.pairing.values if old.meta.size is None]
+        self._gauge = Gauge(before, dynamic) if len(dynamic) > MAX_UNMEASURED else None
+        self._watch(self.pairing.values)
 
     def run_first(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        if self._gauge:
+            measured = self._gauge.sizes(inputs)
+            kept = {*spread({old: measured.get(old, old.meta.size or 0) for old in self._watched})}
+            watched = {
+                old: new for old, new in self._watched.items() if old in kept or old.name in self._steps
+            }
+            if len(watched) < len(self._watched):
+                self._watch(watched)
         return self._first.run(inputs)
 
     def trial(self, title: str, inputs: Mapping[str, Any], expected: dict[str, Any]) -> Trial:
@@ -107,17 +117,17 @@ class Comparison:
                 differences[site] = compare(first, second)
         return differences
 
+    def _watch(self, watched: dict[Value, Value]) -> None:
+        """Compare these intermediates from now on. A runner costs nothing until it is used."""
+        self._watched = watched
+        stepped = self.pairing.draws | self.pairing.steps
+        self._first = Runner(self.before, [*watched, *self.pairing.draws])
+        self._first_jittered = Runner(self.before, watched, stepped, jitter=True)
+        self._second = self._second_with(self.pairing.draws)
+        self._second_stepped = self._second_with(stepped)
+
     def _second_with(self, handed: Mapping[Value, Value]) -> Runner:
-        return Runner(self.after, self.pairing.values.values(), handed.values())
-
-    @cached_property
-    def _second_stepped(self) -> Runner:
-        return self._second_with(self.pairing.draws | self.pairing.steps)
-
-    @cached_property
-    def _first_jittered(self) -> Runner:
-        model = with_jittered_weights(self.before, np.random.default_rng(0))
-        return Runner(model, self.pairing.values, self.pairing.draws | self.pairing.steps)
+        return Runner(self.after, self._watched.values(), handed.values())
 
     def _allow_for_noise(
         self,
@@ -127,11 +137,8 @@ class Comparison:
         actual: dict[str, Any],
     ) -> set[Site]:
         """Excuse, in place, each difference that the first model shows too when only its rounding changes."""
-        random = np.random.default_rng(0)
         try:
-            noisy = self._first_jittered.run(
-                {name: jittered(a, random) for name, a in inputs.items()}, expected
-            )
+            noisy = self._first_jittered.run(inputs, expected)
         except OpdefError:
             return set()
         unsure = set()

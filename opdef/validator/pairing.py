@@ -1,15 +1,15 @@
 """Which tensors of two models should be equal."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opdef.graph import Model, Node, Value
 from opdef.graph.conformance import is_random
 
-# Past these, an even spread of the intermediate tensors is compared. Dynamic sizes count as nothing.
+# Past these, an even spread of the intermediate tensors is compared.
 MAX_PAIRS = 4000
-MAX_PAIRED_BYTES = 1 << 30
+MAX_PAIRED_ELEMENTS = 1 << 27
 
 # Ops whose result jumps, so that rounding in an input can flip a few elements by a whole step.
 _STEP_OPS = {
@@ -46,15 +46,20 @@ def pair(before: Model, after: Model, by_name: bool) -> Pairing:
         node, twin = old.producer, partners[old].producer
         if node and twin and node.type == twin.type and node.type in _STEP_OPS and _jumps(node):
             pairing.steps[old] = partners[old]
-    weight = sum((old.meta.size or 0) * 4 for old in known)
-    stride = max(len(known) // MAX_PAIRS, weight // MAX_PAIRED_BYTES) + 1
-    chosen = pairing.values | pairing.steps | {old: partners[old] for old in known[::stride]}
+    kept = spread({old: old.meta.size or 0 for old in known})
+    chosen = pairing.values | pairing.steps | {old: partners[old] for old in kept}
     pairing.values = {
         old: chosen[old]
         for old in _computed(before)
         if old in chosen and old not in pairing.draws and old not in pairing.unrepeatable
     }
     return pairing
+
+
+def spread(sizes: Mapping[Value, int]) -> list[Value]:
+    """As many of these values as the limits allow, evenly spaced."""
+    stride = max(len(sizes) // MAX_PAIRS, sum(sizes.values()) // MAX_PAIRED_ELEMENTS) + 1
+    return list(sizes)[::stride]
 
 
 def _computed(model: Model) -> list[Value]:

@@ -5,19 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from opdef.graph import MetaTensor, Model, Value, Weight
+from opdef.graph import MetaTensor, Model, Node, Value, Weight
 from opdef.graph.meta import Array
+from opdef.registry import ONNX, PADDLE
 
-_HANDED = "__handed"
+_HANDED, _SIZE = "__handed", "__size"
+# Each dialect's op that counts a tensor's elements, with its input and output slots.
+_COUNT = {"paddle": (PADDLE, "size", "Input", "Out"), "onnx": (ONNX, "Size", "data", "size")}
 
 
 class Runner:
     """ONNX runs wholly in onnxruntime with optimisation off; Paddle on opdef's executor.
 
     Each value in `handed` is still computed and captured, but its users read what the caller supplies.
+    With `jitter`, the weights and inputs are moved by a rounding or two.
     """
 
-    def __init__(self, model: Model, captured: Iterable[Value], handed: Iterable[Value] = ()) -> None:
+    def __init__(
+        self, model: Model, captured: Iterable[Value], handed: Iterable[Value] = (), *, jitter: bool = False
+    ) -> None:
+        self._random = np.random.default_rng(0) if jitter else None
         self._handed = {value.name for value in handed}
         self._captured = list(dict.fromkeys([*(value.name for value in captured), *self._handed]))
         self._model = model
@@ -27,8 +34,32 @@ class Runner:
         """The outputs and the captured values, by name."""
         supplied = {name: (handed or {})[name] for name in self._handed}
         if self._prepared is None:
-            self._prepared = _prepare(_with_inputs_for(self._model, supplied), self._captured)
+            model = _with_jittered_weights(self._model, self._random) if self._random else self._model
+            self._prepared = _prepare(_with_inputs_for(model, supplied), self._captured)
+        if self._random:
+            inputs = {name: jittered(array, self._random) for name, array in inputs.items()}
         return dict(self._prepared.run({**inputs, **{name + _HANDED: a for name, a in supplied.items()}}))
+
+
+class Gauge:
+    """Measures intermediate values in a run that keeps none of them."""
+
+    def __init__(self, model: Model, values: Iterable[Value]) -> None:
+        self._values = list(values)
+        wanted = {value.name for value in self._values}
+        domain, op, operand, result = _COUNT[model.dialect]
+        model = model.copy()
+        counts = []
+        for value in [value for node in model.graph for value in node.output_values if value.name in wanted]:
+            counts.append(Value(value.name + _SIZE, MetaTensor((), np.int64)))
+            count = Node(domain, op, {operand: (value,)}, {result: (counts[-1],)})
+            count.version = model.versions.get(domain)
+            model.graph.add(count, before=value.producer and value.producer.next)
+        self._runner = Runner(model, counts)
+
+    def sizes(self, inputs: Mapping[str, Any]) -> dict[Value, int]:
+        counts = self._runner.run(inputs)
+        return {value: int(np.sum(counts[value.name + _SIZE])) for value in self._values}
 
 
 def _prepare(model: Model, captured: list[str]) -> Any:
@@ -67,7 +98,7 @@ def jittered(array: Any, random: np.random.Generator) -> Any:
     return np.where(np.isfinite(moved), moved, array).astype(array.dtype, copy=False)
 
 
-def with_jittered_weights(model: Model, random: np.random.Generator) -> Model:
+def _with_jittered_weights(model: Model, random: np.random.Generator) -> Model:
     """Small constants stay as they are: they are settings, such as an exponent."""
     model = model.copy()
     for graph in model.graph.graphs():

@@ -67,7 +67,10 @@ def sample_inputs(
                 continue
             given = shapes.get(value.name)
             shape = tuple(given) if given is not None else _shape(value, sizes, style, PLANS[plan])
-            arrays[value.name] = _values(value, shape, style, PLANS[plan], random)
+            if _is_setting(value, model):
+                arrays[value.name] = random.uniform(0.6, 1.4, shape).astype(value.meta.dtype)
+            else:
+                arrays[value.name] = _values(value, shape, style, PLANS[plan], random)
         sets.append(arrays)
     return sets
 
@@ -118,6 +121,14 @@ def _sum_of_named(dim: str, sizes: Mapping[str, int]) -> int | None:
     return sum(filter(None, terms)) if len(terms) > 1 and None not in terms else None
 
 
+def _is_setting(value: Value, model: Model) -> bool:
+    """A few floats beside a sequence of tokens, such as a speed. One far from 1 can exhaust memory."""
+    meta = value.meta
+    if meta.dtype is None or meta.dtype.kind != "f" or (meta.rank or 0) > 1 or not 0 < (meta.size or 0) <= 4:
+        return False
+    return any(other.meta.size is None and index_limit(other) for other in model.graph.inputs)
+
+
 def _values(
     value: Value, shape: tuple[int, ...], style: _Style, plan: _Plan, random: np.random.Generator
 ) -> Array:
@@ -135,9 +146,7 @@ def _values(
     elif dtype.kind in "OSU":
         data = random.choice(np.array(["a", "B", "opdef", "1", ""], dtype=object), shape)
     else:
-        # A few numbers are likely to be settings, such as a speed, where a large one can exhaust memory.
-        is_setting = len(shape) <= 1 and sum(shape) <= 4
-        data = random.uniform(-1.25, 1.25, shape) if is_setting else random.normal(0, style.spread, shape)
+        data = random.normal(0, style.spread, shape)
         data = style.sign * (np.abs(data) + 0.05) if style.sign else data
     return np.asarray(data).astype(dtype)
 
