@@ -2,16 +2,15 @@
 
 import re
 
-import numpy as np
 import onnx.parser
 import onnx.printer
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Model
 from opdef.graph.meta import Array
 from opdef.graph.onnx.reader import MAX_NESTING, TOO_DEEP
-from opdef.graph.onnx.tensors import PACKED_BITS, fill_tensor, to_raw, type_code
+from opdef.graph.onnx.tensors import PACKED_BITS, fill_tensor, type_code
 from opdef.graph.onnx.writer import model_proto
 
 _BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|#[^\n]*|=>|[(\[{<>}\])]', re.DOTALL)
@@ -50,18 +49,9 @@ def render(model: Model) -> bytes:
 
 
 def _fill_printably(tensor: TensorProto, array: Array) -> None:
-    """onnx's printer writes "..." for the raw data of these types, but it can list their fields."""
-    code = type_code(array.dtype)
-    if array.dtype.kind != "c" and code <= TensorProto.BFLOAT16:
-        fill_tensor(tensor, array)
-        return
-    tensor.data_type = code
-    tensor.dims.extend(array.shape)
-    if array.dtype.kind == "c":
-        parts = np.frombuffer(to_raw(array), array.real.dtype).tolist()
-        getattr(tensor, helper.tensor_dtype_to_field(code)).extend(parts)
-    else:
-        tensor.int32_data.extend(array.tobytes() if PACKED_BITS.get(code) == 6 else to_raw(array))
+    if array.dtype.kind == "c" or type_code(array.dtype) in PACKED_BITS:
+        raise UnsupportedError(f"onnx cannot print a {array.dtype} tensor as text; write it as .onnx")
+    fill_tensor(tensor, array)
 
 
 def _check_nesting(text: str) -> None:

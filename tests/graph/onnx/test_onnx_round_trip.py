@@ -3,8 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import opdef
@@ -76,21 +74,28 @@ def test_what_the_ir_does_not_model_is_kept():
     assert to_proto(opdef.load(proto)) == proto
 
 
-@given(st.sampled_from(sorted(DTYPES)), st.lists(st.sampled_from([0, 1, 3, 70]), max_size=2), st.randoms())
-def test_tensors_of_every_type_survive(tmp_path_factory, code, shape, random):
+@pytest.mark.parametrize("code", sorted(DTYPES), ids=TensorProto.DataType.Name)
+@pytest.mark.parametrize("shape", [(), (0, 3), (70, 71)], ids=str)
+def test_tensors_of_every_type_survive(tmp_path, code, shape):
     dtype, size = DTYPES[code], int(np.prod(shape))
     if code == TensorProto.STRING:
-        array = np.array([random.choice(["", "é", 'a"b\\']) for _ in range(size)], object)
+        array = np.array([("é", "", 'a"b\\')[index % 3] for index in range(size)], object)
     elif dtype.itemsize == 1:
         top = 2 ** PACKED_BITS.get(code, 1 if dtype.kind == "b" else 8)
-        array = np.random.default_rng(random.getrandbits(8)).integers(0, top, size, np.uint8).view(dtype)
+        array = np.random.default_rng(code).integers(0, top, size, np.uint8).view(dtype)
     else:
         array = (np.arange(size) / 3).astype(dtype)
     tensor = numpy_helper.from_array(array.reshape(shape), "w")
     graph = helper.make_graph([], "g", [], [helper.make_tensor_value_info("w", code, shape)], [tensor])
-    for name in ("m.onnx", "m.onnxtxt"):
-        path = opdef.save(opdef.load(helper.make_model(graph)), tmp_path_factory.getbasetemp() / name)
-        assert to_proto(opdef.load(path)).graph.initializer[0] == tensor
+    model = opdef.load(helper.make_model(graph))
+    assert to_proto(opdef.load(opdef.save(model, tmp_path / "m.onnx"))).graph.initializer[0] == tensor
+    try:
+        onnx.parser.parse_graph(onnx.printer.to_text(graph))
+    except onnx.parser.ParseError:
+        with pytest.raises(UnsupportedError, match=r"onnx cannot .*write it as \.onnx"):
+            opdef.save(model, tmp_path / "m.onnxtxt")
+    else:
+        assert to_proto(opdef.load(opdef.save(model, tmp_path / "m.onnxtxt"))).graph.initializer[0] == tensor
 
 
 def test_slots_follow_the_opset():
