@@ -74,35 +74,29 @@ softmax = OpCompat(
     "Softmax", inputs={"input": Tensor(dtype=WIDE)}, attrs=kept("axis"), outputs={"output": PRIVATE}
 )
 
-MAX_LOGIT_CONSTANT = 16
-_MAX_LOGIT_NODES = 8
+_BOUNDED = {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Softsign", "Tanh"}
+_NO_LARGER = {
+    "Abs", "AveragePool", "Cast", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool", "Identity",
+    "MaxPool", "Neg", "ReduceMax", "ReduceMean", "ReduceMin", "Relu", "Reshape", "Slice", "Squeeze",
+    "Transpose", "Unsqueeze",
+}  # fmt: skip
 
 
 def _logits_are_tame(m: Match) -> bool:
-    """A mask or a low temperature makes Softmax give 0, whose Log is -inf while LogSoftmax stays finite."""
-    values = [m[softmax].input("input")]
-    for value in values:
-        node = value.producer
-        if (
-            node is None
-            or node.type not in ("Add", "Sub", "Mul", "Div", "Where")
-            or len(values) > _MAX_LOGIT_NODES
-        ):
-            continue
-        for operand in node.input_values:
-            if (data := operand.const) is None:
-                values.append(operand)
-            elif node.type == "Div" and operand in node.inputs["B"]:
-                if not (np.abs(data) >= 1 / MAX_LOGIT_CONSTANT).all():
-                    return False
-            elif not (np.abs(data) <= MAX_LOGIT_CONSTANT).all():
-                return False
-    return True
+    """A mask or large weights make Softmax give 0, whose Log is -inf while LogSoftmax stays finite."""
+    value = m[softmax].input("input")
+    while (node := value.producer) and node.domain == "ai.onnx":
+        if node.type not in _NO_LARGER:
+            return node.type in _BOUNDED
+        value = node.inputs.get("data", node.input_values)[0]
+    return value in m.model.graph.inputs
 
 
 @rule(
     OpCompat("Log", inputs={"input": softmax["output"]}, outputs={"output": ANY}),
-    Where("no mask or large factor makes the Softmax underflow", _logits_are_tame),
+    Where(
+        "the logits are bounded, or no larger than an input, so Softmax does not underflow", _logits_are_tame
+    ),
 )
 def fuse_softmax_log(m: Match, new: Builder) -> Value:
     # The two ops changed the meaning and the default of `axis` together, in opset 13.
@@ -150,7 +144,7 @@ PASSES = (
     Pass(
         "softmax_log",
         [fuse_softmax_log],
-        "Fuse Softmax and Log into LogSoftmax, which stays finite where the pair would underflow to -inf.",
+        "Fuse Softmax and Log into LogSoftmax, unless the model may make the pair underflow to -inf.",
     ),
     Pass(
         "gelu",

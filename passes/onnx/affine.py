@@ -165,7 +165,8 @@ def _batch_norm_rule(layer: Layer) -> Rule:
 
     def has_the_same_channels(m: Match) -> bool:
         channels = layer.channels(m[layer.guard])
-        on_axis_1 = layer is not MATMUL or m[matmul].input("A").meta.rank == 2
+        # MatMul, and Gemm from opset 29, take an input of any rank.
+        on_axis_1 = layer.axis == 1 or m[layer.guard].input("A").meta.rank == 2
         return on_axis_1 and channels is not None and channels == _norm_channels(m.root)
 
     def fold(m: Match, new: Builder) -> Value:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import DTypeLike
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from opdef.passes.onnx.guards import INTEGERS
 from opdef.rewrite import ANY, FLOATS, Builder, Match, OpCompat, Pass, Tensor, Value, Where, rule
@@ -31,9 +32,11 @@ def drop_cast_to_same_type(m: Match, new: Builder) -> Value:
     return m.root.input("input")
 
 
-@rule(cast_like, when=_keeps_dtype)
-def drop_cast_like_same_type(m: Match, new: Builder) -> Value:
-    return m.root.input("input")
+@rule(cast_like)
+def resolve_cast_like(m: Match, new: Builder) -> Value:
+    """A Cast no longer needs the other tensor, so it can be folded or merged."""
+    to = np_dtype_to_tensor_dtype(np.dtype(m.root.input("target_type").meta.dtype))
+    return new.op("Cast", {"input": m.root.input("input")}, {"to": to})
 
 
 def _holds(wide: DTypeLike, narrow: DTypeLike) -> bool:
@@ -73,7 +76,7 @@ def merge_casts(m: Match, new: Builder) -> Value:
 PASSES = (
     Pass(
         "cast_cast",
-        [drop_cast_to_same_type, drop_cast_like_same_type, merge_casts],
-        "Remove a Cast to the same type, and a lossless Cast before another.",
+        [drop_cast_to_same_type, resolve_cast_like, merge_casts],
+        "Turn CastLike into Cast; remove a Cast to the same type, and a lossless Cast before another.",
     ),
 )

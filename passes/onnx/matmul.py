@@ -49,7 +49,7 @@ def fuse_matmul_add(m: Match, new: Builder) -> Value:
 
 def _transposed_operand_rules(slot: str) -> list[Rule]:
     flag, swap = f"trans{slot}", transpose(result=PRIVATE)
-    swaps = (Where("the Transpose swaps the two axes", lambda m: permutation(m[swap], 2) == [1, 0]),)
+    swaps = (Where("the Transpose swaps the two axes", lambda m: permutation(m[swap]) == [1, 0]),)
 
     def into_gemm(m: Match, new: Builder) -> Value:
         return new.clone(m.root, **{slot: m[swap].input("data"), flag: 1 - m.root.attr(flag)})

@@ -5,9 +5,9 @@ from itertools import groupby
 
 import numpy as np
 
-from opdef.passes.onnx.guards import RANKED, reshape
+from opdef.passes.onnx.guards import RANKED, SINGLE, reshape
 from opdef.passes.onnx.symbolic import Term, Tracer, arithmetic, is_traceable
-from opdef.rewrite import ANY, Builder, Match, OneOf, OpCompat, Pass, Tensor, Value, rule
+from opdef.rewrite import ANY, Builder, Match, OneOf, OpCompat, Pass, Tensor, Trigger, Value, kept, rule
 
 
 def _tracer(m: Match) -> Tracer:
@@ -129,6 +129,18 @@ def drop_expand_to_own_shape(m: Match, new: Builder) -> Value:
     return m.root.input("input")
 
 
+BOUNDS = ("start", "limit", "delta")
+constant_range = OpCompat(
+    "Range", inputs=dict.fromkeys(BOUNDS, Trigger(SINGLE)), attrs=kept("stash_type"), outputs={"output": ANY}
+)
+
+
+@rule(constant_range, when=lambda m: any(m.root.const(name).ndim for name in BOUNDS))
+def make_range_bounds_scalar(m: Match, new: Builder) -> Value:
+    """onnx's checker overlooks a bound that is a vector of one element, until folding makes it constant."""
+    return new.clone(m.root, **{name: m.root.const(name).reshape(()) for name in BOUNDS})
+
+
 PASSES = (
     Pass(
         "shape_arithmetic",
@@ -138,6 +150,7 @@ PASSES = (
             drop_reshape_to_own_shape,
             fold_reshape_target,
             drop_expand_to_own_shape,
+            make_range_bounds_scalar,
         ],
         "Fold what is computed from shapes, taking dimensions of one name to be equal.",
     ),

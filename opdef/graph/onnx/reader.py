@@ -118,6 +118,7 @@ class _Reader:
         graph = self.graph(proto.graph)
         for name in used_in_training(proto) & self.scope.keys():
             self.scope[name].pinned = True
+        _pin_shared_statistics(graph)
         if self.nested_values:
             _make_unique(self.nested_values, set(self.scope))
         return graph
@@ -277,6 +278,14 @@ def subgraphs(attribute: AttributeProto) -> dict[str, GraphProto]:
 
 def _label(proto: NodeProto) -> str:
     return f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
+
+
+def _pin_shared_statistics(graph: Graph) -> None:
+    """onnxruntime writes a training batch norm's statistics over its inputs, which other nodes then see."""
+    for node in graph.walk():
+        if node.type == "BatchNormalization" and len(node.outputs) > 1:
+            for value in node.input_values[3:]:
+                value.pinned |= len(value.users) > 1
 
 
 def _make_unique(values: Sequence[Value], taken: set[str]) -> None:

@@ -19,11 +19,14 @@ from opdef.graph.onnx import storage
 from opdef.graph.onnx.signature import ir_domain, is_known_opset, onnx_schema
 from opdef.graph.onnx.tensors import DTYPES, from_raw, to_raw, type_code
 from opdef.graph.onnx.writer import Fill, model_proto
+from opdef.registry import ONNX
 from opdef.runtime.onnx.loops import LIMIT_NODE, all_nodes, limit_loops
 
 _FATAL_ONLY = 4
 # onnxruntime's Python API converts none of the types from this one on.
 _FIRST_ML_DTYPE = TensorProto.BFLOAT16
+# Versions that only accept more than an earlier one, which thus gives the same result or none.
+_WIDENED = {(ONNX, "Gemm", 29): 13}
 _UNSUPPORTED = re.compile(
     "NOT_IMPLEMENTED|not a registered function/op|No Op registered|No opset import|[Uu]nsupported|"
     "not supported|official released onnx opset|is deprecated"
@@ -130,15 +133,19 @@ class Session:
 
 def _lower_opsets(proto: ModelProto) -> None:
     """Import the oldest opsets in which every op means the same: onnxruntime may lag behind onnx."""
+    used = {(ir_domain(node.domain), node.op_type) for node in all_nodes(proto)}
     for holder in (proto, *proto.functions):
-        used = {(node.domain, node.op_type) for node in all_nodes(proto)}
         for opset in holder.opset_import:
             domain = ir_domain(opset.domain)
-            schemas = [
-                onnx_schema(domain, type_, opset.version) for of, type_ in used if ir_domain(of) == domain
-            ]
             if is_known_opset(domain, opset.version):
-                opset.version = max((schema.since_version for schema in schemas if schema), default=1)
+                needed = (_oldest_opset(domain, op, opset.version) for of, op in used if of == domain)
+                opset.version = max(needed, default=1)
+
+
+def _oldest_opset(domain: str, op_type: str, opset: int) -> int:
+    schema = onnx_schema(domain, op_type, opset)
+    since = schema.since_version if schema else 1
+    return _WIDENED.get((domain, op_type, since), since)
 
 
 def _parse_type(text: str) -> TypeProto:

@@ -43,11 +43,18 @@ def test_log_softmax_keeps_the_meaning_of_axis(opset, axis):
     assert Optimised(model).ops == ["LogSoftmax"]
 
 
-@pytest.mark.parametrize("logits", ["Mul(x, large)", "Div(x, small)", "Add(x, mask)"])
+@pytest.mark.parametrize(
+    "logits", ["Mul(x, large)", "Div(x, small)", "Add(x, mask)", "MatMul(x, w)", "Exp(x)"]
+)
 def test_a_softmax_that_is_made_to_underflow_keeps_its_log(logits):
-    body = f"u = {logits} t = Softmax(u) y = Log(t)"
-    model = graph("float[2,3] x", body, large=1000.0, small=1e-3, mask=[0, -1e9, 0.0])
+    body = f"u = {logits} v = Transpose(u) t = Softmax(v) y = Log(t)"
+    model = graph("float[2,3] x", body, large=1000.0, small=1e-3, mask=[0, -1e9, 0.0], w=weights(3, 3) * 99)
     assert "underflow" in Optimised(model).refusals
+
+
+@pytest.mark.parametrize("logits", ["u = Transpose(x)", "v = Exp(x) u = Tanh(v)"])
+def test_logits_that_the_model_does_not_enlarge_are_fused(logits):
+    assert Optimised(graph("float[2,3] x", f"{logits} t = Softmax(u) y = Log(t)")).ops[-1] == "LogSoftmax"
 
 
 GELU = {"root": math.sqrt(2), "inverse": math.sqrt(0.5), "one": 1.0, "half": 0.5, "three": 3.0,

@@ -85,3 +85,10 @@ def test_large_shared_weights_are_copied_only_if_every_user_folds(size, second, 
     body = f"t = MatMul(x, w) u = MatMul(z, w) y = Mul(t, k) y2 = {second}"
     model = graph(f"float[1,{size}] x, float[1,{size}] z", body, w=weights(size, size) / size, k=2.0, j=3.0)
     assert Optimised(model).rules.count("fold_matmul_mul") == folds
+
+
+def test_statistics_that_a_training_batch_norm_updates_are_not_constant():
+    body = """y, a, b = BatchNormalization<training_mode = 1>(x, s, o, m, v)
+        t = Conv(y, w) y2 = BatchNormalization(t, s, o, m, v)"""
+    result = Optimised(graph("float[2,4,5] x", body, w=weights(4, 4, 1), **NORM))
+    assert result.ops == ["BatchNormalization", "Conv", "BatchNormalization"]

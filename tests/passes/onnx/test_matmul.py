@@ -1,5 +1,6 @@
 import pytest
 
+import opdef
 from support.onnx_rewrites import Optimised, graph, weights
 
 
@@ -36,3 +37,18 @@ def test_no_gemm_is_made_that_cannot_run(dtype, opset):
 
 def test_a_product_added_to_itself_is_computed_once():
     assert Optimised(graph("float[3,3] x", "t = MatMul(x, x) y = Add(t, t)")).ops == ["MatMul", "Add"]
+
+
+@pytest.mark.parametrize(
+    "body", ["t = Transpose(x) y = Gemm(t, w)", "t = Gemm(x, w) y = BatchNormalization(t, s, s, s, s)"]
+)
+def test_gemm_takes_any_rank_from_opset_29(body):
+    model = graph("float[3,3,3] x", body, opset=29, w=weights(3, 3), s=weights(3))
+    result = opdef.optimize(model, verify=False)
+    assert (result.rewrites, len(result.refusals)) == ([], 1)
+
+
+def test_a_gemm_newer_than_onnxruntime_can_still_be_verified():
+    model = graph("float[2,3] x", "t = MatMul(x, w) y = Add(t, b)", opset=29, w=weights(3, 3), b=weights(3))
+    result = opdef.optimize(model)
+    assert (result.model.op_counts(), result.verification.ok) == ({"Gemm": 1}, True)

@@ -75,3 +75,7 @@ def test_a_constant_if_gives_way_to_its_branch(condition):
         }
     >(c)"""
     assert "If" not in Optimised(graph("float[3] x", body, c=condition)).ops
+
+
+def test_a_constant_that_is_cast_like_an_input_is_folded():
+    assert Optimised(graph("float[3] x", "k = CastLike(two, x) y = Mul(x, k)", two=2)).ops == ["Mul"]

@@ -93,3 +93,10 @@ def test_random_arithmetic_on_shapes_never_changes(data):
     inputs = "float[B,3] x, float[?,B] z, float[2,T,300] w, int64[2] n"
     model = graph(inputs, f"{body} y = Identity({name})", two=2, three=[3], **constants)
     Optimised(model, sizes={"B": data.draw(st.sampled_from([0, 1, 200])), "T": 2})
+
+
+@pytest.mark.parametrize(("limit", "ops"), [(4, ["Gather"]), (10**6, ["Range", "Gather"])])
+def test_a_range_whose_limit_is_a_vector_stays_valid_once_that_is_constant(limit, ops):
+    body = "n = Abs(limit) r = Range(i0, n, i1) y = Gather(r, x)"
+    model = graph("bool[2] flags", f"x = Cast<to = 7>(flags) {body}", limit=[limit], **INDICES)
+    assert Optimised(model).ops[1:] == ops
