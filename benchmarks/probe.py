@@ -1,8 +1,10 @@
 """What `opdef probe` finds in each tool, how fast it tries cases, and what a second worker adds.
 
-    python benchmarks/probe.py                          # a short run on every tool
-    python benchmarks/probe.py onnxslim --seconds 300   # the full length, on one
-    python benchmarks/probe.py --speed                  # one worker against two
+    python benchmarks/probe.py --known peers.tsv   # every part, in about 26 minutes on two cores
+    python benchmarks/probe.py quick speed         # some parts
+
+tools: five minutes on each outside tool. own: five minutes on each dialect of opdef's passes. These runs have
+one worker each, two at a time. quick: the command for 35 seconds. speed: one worker against two.
 
 Every finding's script is run. It must show that the original runs, then exit with a non-zero status.
 """
@@ -12,14 +14,31 @@ import csv
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from opdef.validator.probe import Finding, ProbeResult, probe
+from opdef.validator.probe import Finding, ProbeResult, probe, read_findings
 
-TARGETS = ("onnxoptimizer", "onnxscript", "onnxslim", "onnxsim", "onnxruntime", "paddle", "opdef")
-WORKERS = 2
+PARTS = ("tools", "own", "quick", "speed")
+TOOLS = ("paddle", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer", "onnxruntime")
+MIN_KNOWN, MIN_OTHERS, MIN_PADDLE = 18, 5, 3
+QUICK_SECONDS, QUICK_TARGETS = 35, {"onnxoptimizer": 4, "onnxruntime": 3}
+# Several seconds' worth of each.
+SPEED_CASES = dict(zip((*TOOLS, "opdef"), (96, 600, 500, 400, 1200, 1000, 800), strict=True))
+
+
+class Run(NamedTuple):
+    name: str
+    result: ProbeResult
+    unreproduced: list[Finding]
+
+
+def faulty(result: ProbeResult) -> set[str]:
+    """A failure with every pass off is no pass's fault."""
+    return {finding.pass_name for finding in result.findings} - {result.target}
 
 
 def reproduces(finding: Finding) -> bool:
@@ -27,114 +46,126 @@ def reproduces(finding: Finding) -> bool:
     return done.returncode != 0 and b"The original runs." in done.stdout and b"ImportError" not in done.stderr
 
 
-def known_pairs(table: Path) -> set[tuple[str, str]]:
-    """A row may name several passes with "+" between, any of which counts."""
-    with table.open(encoding="utf-8-sig", newline="") as stream:
-        return {(row["tool"], row["pass"]) for row in csv.DictReader(stream, delimiter="\t")}
+def run(target: str, dialect: str | None, seconds: float, seed: int, out: Path) -> Run:
+    name = f"{target}, {dialect}" if dialect else target
+    result = probe(target, out / name, dialect=dialect, seconds=seconds, seed=seed, workers=1)
+    return Run(name, result, [finding for finding in result.findings if not reproduces(finding)])
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print("| " + " | ".join(f"{c:,}" if isinstance(c, int) else str(c) for c in cells) + " |", flush=True)
 
 
-def header(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
+def header(titles: str) -> None:
+    print(f"\n| {titles} |")
+    row(*["---"] * (titles.count("|") + 1))
 
 
-def findings_table(targets: list[str], seconds: float, seed: int, out: Path) -> list[ProbeResult]:
-    header(
-        "Target",
-        "Version",
-        "Cases",
-        "Cases a second",
-        "Valid",
-        "Fired",
-        "Findings",
-        "Reproduced",
-        "Passes at fault",
-    )
-    results = []
-    for target in targets:
-        result = probe(target, out / target, seconds=seconds, seed=seed, workers=WORKERS)
-        with ThreadPoolExecutor(WORKERS) as pool:
-            replays = list(pool.map(reproduces, result.findings))
-        for finding in [
-            finding for finding, shown in zip(result.findings, replays, strict=True) if not shown
-        ]:
-            print(f"did not reproduce: {finding.script}", file=sys.stderr)
-        counts = (result.cases, round(result.cases / result.seconds), result.valid, result.fired)
-        faulty = {finding.pass_name for finding in result.findings} - {target}
-        row(
-            target,
-            result.target_version,
-            *(f"{n:,}" for n in counts),
-            len(replays),
-            sum(replays),
-            len(faulty),
-        )
-        results.append(result)
-    return results
+def verdict(claim: str, is_met: bool) -> None:
+    print(f"\n{claim}: {'met' if is_met else 'NOT MET'}.", flush=True)
 
 
-def passes_table(results: list[ProbeResult], known: set[tuple[str, str]] | None) -> None:
+def runs_table(runs: list[Run]) -> None:
+    header("Target | Version | Seconds | Cases | Cases a second | Valid | Fired | Findings | Passes at fault")
+    for name, result, _ in runs:
+        counts = (round(result.seconds), result.cases, round(result.cases / result.seconds), result.valid)
+        row(name, result.target_version, *counts, result.fired, len(result.findings), len(faulty(result)))
+    unreproduced = [finding for one in runs for finding in one.unreproduced]
+    verdict(f"Findings that their script does not reproduce, {len(unreproduced)}", not unreproduced)
+    for finding in unreproduced:
+        print(f"- {finding.script}: {finding.situation}")
+
+
+def passes_table(results: list[ProbeResult]) -> None:
     faults: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for result in results:
         for finding in result.findings:
             faults[result.target, finding.pass_name].append(finding)
-    header("Tool", "Pass", "Verdicts", "Findings", "First found on")
+    header("Tool | Pass | Verdicts | Findings | First found on")
     for (tool, name), findings in sorted(faults.items()):
         verdicts = ", ".join(sorted({finding.verdict for finding in findings}))
         shown = "(with every pass off)" if name == tool else f"`{name}`"
         row(tool, shown, verdicts, len(findings), findings[0].situation)
-    if known is not None:
-        tools = {result.target for result in results} & {tool for tool, _ in known}
-        wanted = sorted(pair for pair in known if pair[0] in tools)
-        missed = [
-            (tool, names) for tool, names in wanted if not any((tool, n) in faults for n in names.split("+"))
-        ]
-        listed = {(tool, name) for tool, names in known for name in names.split("+")}
-        others = [(tool, name) for tool, name in faults.keys() - listed if tool in tools and name != tool]
-        print(
-            f"\nKnown tool and pass pairs found: {len(wanted) - len(missed)} of {len(wanted)}. Others: {len(others)}."
-        )
-        print("Missed: " + (", ".join(map(" ".join, missed)) or "none") + ".")
 
 
-def speed_table(targets: list[str], seconds: float, seed: int, out: Path) -> None:
-    header("Target", "Cases a second, one worker", "Two workers", "Speed-up")
-    for target in targets:
-        marks: list[float] = []  # when each case was counted, so that start-up can be left out
+def compare(results: list[ProbeResult], table: Path) -> None:
+    """A row of the table may name several passes with "+" between, any of which counts."""
+    with table.open(encoding="utf-8-sig", newline="") as stream:
+        known = {(line["tool"], line["pass"]) for line in csv.DictReader(stream, delimiter="\t")}
+    found = {(one.target, name) for one in results if one.target != "paddle" for name in faulty(one)}
+    meant = {pair: {(pair[0], name) for name in pair[1].split("+")} for pair in sorted(known)}
+    missed = [" ".join(pair) for pair, pairs in meant.items() if not pairs & found]
+    count, others = len(known) - len(missed), len(found.difference(*meant.values()))
+    verdict(f"Known pairs found, {count} of {len(known)}, against {MIN_KNOWN}", count >= MIN_KNOWN)
+    print(f"Missed: {', '.join(missed) or 'none'}.")
+    verdict(f"Other pairs in the ONNX tools, {others}, against {MIN_OTHERS}", others >= MIN_OTHERS)
 
-        def mark(result: ProbeResult, marks: list[float] = marks) -> None:
-            marks.append(result.seconds)
 
-        # The same cases both times.
-        cases = probe(target, out / target, seconds=seconds, seed=seed, workers=1, progress=mark).cases
-        probe(target, out / target, cases=cases, seed=seed, workers=2, progress=mark)
-        one, two = (cases / (times[-1] - times[0]) for times in (marks[:cases], marks[cases:]))
-        row(target, f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
+def campaigns(arguments: argparse.Namespace, out: Path) -> None:
+    jobs = [(tool, None) for tool in TOOLS if "tools" in arguments.parts]
+    jobs += [("opdef", dialect) for dialect in ("onnx", "paddle") if "own" in arguments.parts]
+    with ProcessPoolExecutor(2) as pool:
+        futures = [pool.submit(run, *job, arguments.seconds, arguments.seed, out) for job in jobs]
+        runs = [future.result() for future in futures]
+    runs_table(runs)
+    results = [one.result for one in runs]
+    passes_table(results)
+    if "tools" in arguments.parts:
+        count = len(faulty(results[TOOLS.index("paddle")]))
+        verdict(f"Faulty Paddle passes, {count}, against {MIN_PADDLE}", count >= MIN_PADDLE)
+        if arguments.known:
+            compare(results[: len(TOOLS)], arguments.known)
+    if "own" in arguments.parts:
+        count = sum(len(result.findings) for result in results if result.target == "opdef")
+        verdict(f"Findings in opdef's own passes, {count}, against none", not count)
+
+
+def quick(seed: int, out: Path) -> None:
+    header(f"Target, for {QUICK_SECONDS} seconds | Wall seconds | Cases | Faulty passes | Wanted | Met")
+    for target, wanted in QUICK_TARGETS.items():
+        folder, started = out / f"{target}, quick", time.monotonic()
+        options = ["--seconds", str(QUICK_SECONDS), "--seed", str(seed), "--out", str(folder)]
+        subprocess.run([sys.executable, "-m", "opdef", "probe", target, *options], capture_output=True)
+        seconds, result = time.monotonic() - started, read_findings(folder)
+        count = len(faulty(result))
+        row(target, f"{seconds:.1f}", result.cases, count, wanted, "yes" if count >= wanted else "NO")
+
+
+def rate(target: str, workers: int, seed: int, out: Path) -> float:
+    """Cases a second, without start-up."""
+    marks: list[float] = []
+    options = {"cases": SPEED_CASES[target], "dialect": "onnx" if target == "opdef" else None}
+    probe(target, out, seed=seed, workers=workers, progress=lambda r: marks.append(r.seconds), **options)
+    return sum(mark > marks[0] + 0.01 for mark in marks) / (marks[-1] - marks[0])
+
+
+def speed(seed: int, out: Path) -> None:
+    header("Target | Cases | Cases a second, one worker | Two workers | Speed-up")
+    for target, cases in SPEED_CASES.items():
+        one, two = (rate(target, workers, seed, out / f"{target}, speed") for workers in (1, 2))
+        row(target, cases, f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("targets", nargs="*", default=list(TARGETS))
-    parser.add_argument("--seconds", type=float, default=15, help="for each target")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument("--seconds", type=float, default=300, help="for each run of tools and own")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--speed", action="store_true", help="time one worker and two, instead")
     parser.add_argument("--known", type=Path, help="a table of known faults, with the columns tool and pass")
     parser.add_argument("--out", type=Path, help="keep the findings in this folder")
     arguments = parser.parse_args()
-    known = known_pairs(arguments.known) if arguments.known else None
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    if arguments.known and not arguments.known.is_file():
+        parser.error(f"there is no file {arguments.known}")
     with tempfile.TemporaryDirectory() as temporary:
-        settings = (arguments.targets, arguments.seconds, arguments.seed, arguments.out or Path(temporary))
-        if arguments.speed:
-            speed_table(*settings)
-        else:
-            passes_table(findings_table(*settings), known)
+        out = arguments.out or Path(temporary)
+        if "quick" in arguments.parts:
+            quick(arguments.seed, out)
+        if "speed" in arguments.parts:
+            speed(arguments.seed, out)
+        if {"tools", "own"} & set(arguments.parts):
+            campaigns(arguments, out)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,47 @@
 """Weaken the built-in guards one constraint at a time, and count the weakenings that the prober catches.
 
-    python benchmarks/weaken.py [--seconds 280] [--dialect onnx]
+    python benchmarks/weaken.py [--seconds 330] [--dialect onnx]
 
 A weakening is tried only with the rules that hold it, on the starting graphs where those fire, and only on
-the cases that it lets them match anew. Cases, oracles and verdicts are the prober's own. It is caught at the
-first case that fails with it and passes without it.
+the cases that it lets them rewrite anew. Cases, oracles and verdicts are the prober's own. It is caught at
+the first case that fails with it and passes without it. A rule's `when` and its edges are not weakened.
 
 The prober cannot be the judge of what it misses. So a weakening that it does not catch counts as missed,
-unless weaken.toml gives a reason why that one cannot change a result.
+unless weaken.toml gives a reason why that one cannot change a result. Those too are tried.
 """
 
 import argparse
 import dataclasses
+import itertools
 import random
 import re
 import time
 import tomllib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from opdef.graph import Model
 from opdef.infermeta import infer_model
 from opdef.passes import builtin_passes
-from opdef.rewrite import ANY, AnyOp, Const, Constraint, Match, Pass, Rule, Same, Tensor, Trigger
+from opdef.rewrite import (
+    ANY,
+    AnyOp,
+    Const,
+    Constraint,
+    Match,
+    Pass,
+    PassError,
+    Refuse,
+    Rule,
+    Same,
+    Tensor,
+    Trigger,
+    apply_passes,
+)
 from opdef.rewrite.constraints import KEPT, AllOf, AnyOf
 from opdef.rewrite.guard import From
 from opdef.rewrite.matcher import objection
@@ -38,20 +53,26 @@ from opdef.validator.probe.job import Job
 from opdef.validator.probe.targets.base import MODES, Applied, Target
 from opdef.validator.probe.targets.own import Passes
 
+TARGET = 0.9
 TRIES_PER_PLACE = 4  # of one weakening, with variations of one kind and item
-COMBINATIONS_PER_TURN = 40
+TRIES_IF_HARMLESS = 4  # in all
+COMBINATIONS_PER_TURN = 30
+
+NOTES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 @dataclasses.dataclass(eq=False)
 class Weakening:
-    place: str
-    dropped: str
-    edits: list[tuple[object, str, Any]]  # (object, attribute, weaker value)
+    label: str
+    edits: list[tuple[object, str, Any]] = dataclasses.field(default_factory=list)  # object, attribute, value
     rules: list[Rule] = dataclasses.field(default_factory=list)
-    tries: Counter[Any] = dataclasses.field(default_factory=Counter)
-    matched: int = 0  # valid cases that only the weakened rule matches
-    rewritten: int = 0  # those of them that it went on to rewrite, rightly
+    tries: Counter[Any] = dataclasses.field(default_factory=Counter)  # valid cases that it alone rewrote
+    near: list[Case] = dataclasses.field(default_factory=list)  # cases that it alone matched
     verdict: str = ""
+
+    @property
+    def row(self) -> "Row":
+        return Row(self.label, self.verdict, self.tries.total())
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -69,8 +90,12 @@ class Weakening:
 class Row(NamedTuple):
     label: str
     verdict: str
-    matched: int
     rewritten: int
+
+    def reason(self, table: str) -> str | None:
+        """From that table of weaken.toml. One that says that nothing more is rewritten is held to that."""
+        notes = (note for note in NOTES[table] if note.get("rewrites", True) or not self.rewritten)
+        return next((n["reason"] for n in notes if any(re.search(p, self.label) for p in n["labels"])), None)
 
 
 def weaker(constraint: Constraint) -> Iterator[tuple[str, Constraint]]:
@@ -91,12 +116,12 @@ def weaker(constraint: Constraint) -> Iterator[tuple[str, Constraint]]:
         yield str(constraint), ANY
 
 
-def weakenings(rules: list[Rule]) -> list[Weakening]:
+def weakenings(dialect: str, rules: list[Rule]) -> list[Weakening]:
     """A constraint that several rules share is one weakening."""
     found: dict[object, Weakening] = {}
 
     def note(rule: Rule, key: object, place: str, dropped: str, *edits: tuple[object, str, Any]) -> None:
-        weakening = found.setdefault((key, dropped), Weakening(place, dropped, []))
+        weakening = found.setdefault((key, dropped), Weakening(f"{dialect} {rule.name}, {place}: {dropped}"))
         if rule not in weakening.rules:
             weakening.rules.append(rule)
             weakening.edits += edits
@@ -110,7 +135,7 @@ def weakenings(rules: list[Rule]) -> list[Weakening]:
                 if not getattr(guard, name):
                     note(rule, guard, "any op", f"no {name}", (guard, name, True))
             for key, constraint in guard.constraints.items():
-                place = f"{guard.ops[0].type}.{key[1]}"
+                place = f"{guard.ops[0].type}.{key[0]}.{key[1]}"
                 for dropped, weak in weaker(constraint):
                     edits = (guard, "constraints", {**guard.constraints, key: weak}), (guard, "_plans", {})
                     note(rule, (guard, key), place, dropped, *edits)
@@ -130,45 +155,59 @@ class Weakened(Target):
 
     def apply(self, stored: Any, mode: Mode, skip: Any) -> Applied:
         rule, number = self.rules[skip[0]], skip[1]
-        with suppress() if number is None else self.weakenings[number].applied():
+        with nullcontext() if number is None else self.weakenings[number].applied():
             return Passes(rule.name, [Pass(rule.name, [rule])], None, mode.dialect).apply(stored, mode, ())
 
 
-def matches(rule: Rule, model: Model) -> set[object]:
-    """Where the rule's guards accept the graph. Far quicker than running it."""
-    found: set[object] = set()
-    for node in model.graph.walk():
-        for way, bindings in enumerate(rule.root.bind(node, {})):
-            match = Match(bindings, model, {})
-            try:
-                if (rule.when is None or rule.when(match)) and not objection(match, rule.where):
-                    found.add((node, way))
-            except Exception:
-                found.add((node, "raises"))
-    return found
+def matches(rule: Rule, model: Model) -> int | None:
+    """How many nodes the rule's guards accept; None if they raise. Far quicker than running it."""
+
+    def accepts(match: Match) -> bool:
+        try:
+            return (rule.when is None or bool(rule.when(match))) and not objection(match, rule.where)
+        except Refuse:
+            return False
+
+    try:
+        ways = (rule.root.bind(node, {}) for node in model.graph.walk())
+        return sum(any(accepts(Match(way, model, {})) for way in some) for some in ways)
+    except Exception:
+        return None
+
+
+def rewrites(rule: Rule, model: Model) -> int | None:
+    try:
+        return len(apply_passes(model, [rule]).rewrites)
+    except PassError:
+        return None
 
 
 class Hunt:
     def __init__(self, dialect: str) -> None:
         self.rules = [rule for one in builtin_passes(dialect) for rule in one.rules]
-        self.weakenings = weakenings(self.rules)
+        self.weakenings = weakenings(dialect, self.rules)
+        self.harmless = {one for one in self.weakenings if one.row.reason("harmless")}
         self.modes = MODES[dialect]
+        self.chance = random.Random(0)
         job = Job(Weakened(dialect, self.rules, self.weakenings))
-        self.bench = Bench(job)  # only to build cases; the examiner's own process runs them
         self.examiner = Examiner(job)
-        self.rules_of: dict[Case, list[Rule]] = {}
+        self.bench = Bench(job)  # only to build cases; the examiner's own process runs them
+        self.pairs: dict[Case, list[tuple[Rule, Weakening]]] = {}
+        every = [(rule, one) for one in self.weakenings for rule in one.rules]
         for name in sketches(dialect):
             model = self.model(start := Case(name, self.modes[0]))
-            self.rules_of[start] = [rule for rule in self.rules if matches(rule, model)]
+            firing = {rule for rule in self.rules if matches(rule, model)}
+            self.pairs[start] = [pair for pair in every if pair[0] in firing]
+            self.attack(start, [pair for pair in every if not pair[0].root.ops])
 
     def model(self, case: Case) -> Model:
         model = self.bench.specimen(case).finished()
         infer_model(model)
         return model
 
-    def open_at(self, start: Case) -> list[tuple[Rule, Weakening]]:
-        open_ = [weakening for weakening in self.weakenings if not weakening.verdict]
-        return [(rule, one) for rule in self.rules_of[start] for one in open_ if rule in one.rules]
+    def is_open(self, weakening: Weakening) -> bool:
+        is_excused = weakening in self.harmless and weakening.tries.total() >= TRIES_IF_HARMLESS
+        return not weakening.verdict and not is_excused
 
     def attack(self, case: Case, pairs: list[tuple[Rule, Weakening]]) -> None:
         try:
@@ -176,14 +215,20 @@ class Hunt:
         except Exception:  # not a valid graph
             return
         intact = {rule: matches(rule, model) for rule in {rule for rule, _ in pairs}}
-        place = frozenset((one.kind, one.op, one.item) for one in case.variations)
+        place = (case.graph, *((one.kind, one.op, one.item) for one in case.variations))
         for rule, weakening in pairs:
-            if weakening.verdict or weakening.tries[case.graph, place] == TRIES_PER_PLACE:
+            if intact[rule] and rule.root.ops:
+                continue  # its guards have nothing against this case
+            if not self.is_open(weakening) or weakening.tries[place] == TRIES_PER_PLACE:
                 continue
             with weakening.applied():
-                is_new = matches(rule, model) != intact[rule]
-            if is_new and self.run(case, rule, weakening):
-                weakening.tries[case.graph, place] += 1
+                if matches(rule, model) == intact[rule]:
+                    continue
+                count = rewrites(rule, model)
+            if len(case.variations) < 3:
+                weakening.near.append(case)
+            if count != rewrites(rule, model) and self.run(case, rule, weakening):
+                weakening.tries[place] += 1
 
     def run(self, case: Case, rule: Rule, weakening: Weakening) -> bool:
         """In the first format that can hold the case. False if none can."""
@@ -191,91 +236,76 @@ class Hunt:
         for varied in (case._replace(mode=mode) for mode in self.modes):
             trial = self.examiner.trial(varied, (number, self.weakenings.index(weakening)))
             if trial.status != "rejected":
-                weakening.matched += 1
-                weakening.rewritten += bool(trial.fired)
                 if trial.failed and not self.examiner.trial(varied, (number, None)).failed:
                     weakening.verdict = trial.status
                 return True
         return False
 
+    def singles(self) -> Iterator[None]:
+        """Every single variation. Each weakening's first graph comes before any one's second."""
+        seen: Counter[Weakening] = Counter()
+        turns = []
+        for start, pairs in self.pairs.items():
+            # What is thought harmless is given two graphs.
+            pairs = [(rule, one) for rule, one in pairs if seen[one] < 2 or one not in self.harmless]
+            turns.append((min((seen[one] for _, one in pairs), default=0), start, pairs))
+            seen.update(one for _, one in pairs)
+        for _, start, pairs in sorted(turns, key=lambda turn: turn[0]):
+            if any(self.is_open(one) for _, one in pairs):
+                for variation in self.bench.survey(start).variations:
+                    self.attack(start.plus(variation), pairs)
+                yield
+
+    def combinations(self) -> Iterator[None]:
+        """For each weakening that is still missed, mostly from the cases that came near."""
+        while missed := [
+            one for one in self.weakenings if not one.verdict and not one.row.reason("harmless")
+        ]:
+            for one in missed:
+                starts = [start for start, pairs in self.pairs.items() if any(w is one for _, w in pairs)]
+                for _ in range(COMBINATIONS_PER_TURN if starts else 0):
+                    is_near = one.near and self.chance.random() < 0.8
+                    case = self.chance.choice(one.near if is_near else starts)
+                    with suppress(Exception):  # an earlier variation left no valid graph
+                        case = self.bench.extend(case, 1 if is_near else 2, self.chance.getrandbits(32))
+                    self.attack(case, [(rule, one) for rule in one.rules])
+                yield
+
 
 def hunt(dialect: str, seconds: float) -> list[Row]:
-    deadline, chance, state = time.monotonic() + seconds, random.Random(0), Hunt(dialect)
+    deadline, state = time.monotonic() + seconds, Hunt(dialect)
     with closing(state.examiner.sandbox):
-        for start, cases in turns(state, chance):
-            pairs = state.open_at(start)
-            for case in cases if pairs else ():
-                state.attack(case, pairs)
+        for _ in itertools.chain(state.singles(), state.combinations()):
             if time.monotonic() > deadline:
                 break
-    labels = (f"{dialect} {one.rules[0].name}, {one.place}: {one.dropped}" for one in state.weakenings)
-    return [
-        Row(label, w.verdict, w.matched, w.rewritten)
-        for label, w in zip(labels, state.weakenings, strict=True)
-    ]
-
-
-def turns(state: Hunt, chance: random.Random) -> Iterator[tuple[Case, Iterator[Case]]]:
-    """Every single variation of each graph, then random pairs and triples for ever."""
-
-    def singles(start: Case) -> Iterator[Case]:
-        variations = state.bench.survey(start).variations
-        yield from map(start.plus, chance.sample(variations, len(variations)))
-
-    def combinations(start: Case) -> Iterator[Case]:
-        for _ in range(COMBINATIONS_PER_TURN):
-            with suppress(Exception):  # an earlier variation left no valid graph
-                yield state.bench.extend(start, chance.choice((2, 2, 3)), chance.getrandbits(32))
-
-    # Each rule's first graph comes before any rule's second.
-    seen: Counter[Rule] = Counter()
-    order = {}
-    for start, rules in state.rules_of.items():
-        order[start] = min((seen[rule] for rule in rules), default=0)
-        seen.update(rules)
-    starts = sorted(order, key=order.__getitem__)
-    yield from ((start, singles(start)) for start in starts)
-    while True:
-        yield from ((start, combinations(start)) for start in starts)
+    return [one.row for one in state.weakenings]
 
 
 def report(rows: list[Row]) -> None:
-    reasons = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["harmless"]
-    harmless: dict[str, list[Row]] = defaultdict(list)
-    missed = []
-    for row in rows:
-        if not row.verdict:
-            fitting = (
-                one["reason"] for one in reasons if any(re.search(p, row.label) for p in one["labels"])
-            )
-            (harmless[reason] if (reason := next(fitting, None)) else missed).append(row)
     caught = Counter(row.verdict for row in rows if row.verdict)
-    print("| Weakenings | Count |\n| --- | --- |")
+    rest = [row for row in rows if not row.verdict]
+    missed = [row for row in rest if not row.reason("harmless")]
+    print(f"| The {len(rows)} weakenings | Count |\n| --- | --- |")
     for verdict, count in caught.most_common():
         print(f"| Caught, as `{verdict}` | {count} |")
     print(f"| Missed | {len(missed)} |")
-    for reason, group in harmless.items():
-        print(f"| Cannot change a result: {reason} | {len(group)} |")
+    for reason, count in Counter(filter(None, (row.reason("harmless") for row in rest))).most_common():
+        print(f"| Cannot change a result (model-labelled): {reason} | {count} |")
     total = caught.total() + len(missed)
-    print(
-        f"\nCaught {caught.total()} of the {total} that may change a result: {caught.total() / total:.0%}.\n"
-    )
-    print("| Missed | Why |\n| --- | --- |")
+    share = caught.total() / total
+    print(f"\nCaught {caught.total()} of the {total} that may change a result: {share:.1%}.", end=" ")
+    print(f"The target of {TARGET:.0%} is {'met' if share >= TARGET else 'not met'}.\n")
+    print("| Missed | Cases rewritten anew, all rightly | Why |\n| --- | --- | --- |")
     for row in missed:
-        why = (
-            f"right on all {row.rewritten} cases that it let through"
-            if row.rewritten
-            else "no valid case breaks it alone"
-        )
-        refused = f"another check refused all {row.matched} cases that it let through"
-        print(f"| {row.label} | {refused if row.matched and not row.rewritten else why} |")
+        why = row.reason("missed") or "No case that was tried shows it"
+        print(f"| {row.label} | {row.rewritten} | {why} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--seconds", type=float, default=280)
+    parser.add_argument("--seconds", type=float, default=330)
     parser.add_argument("--dialect", choices=list(MODES))
     arguments = parser.parse_args()
     dialects = [arguments.dialect] if arguments.dialect else list(MODES)

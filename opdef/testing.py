@@ -27,9 +27,9 @@ def assert_sound(
 ) -> ProbeResult:
     """Fail with the shrunk graph if `target` breaks a valid one, and fail too if it never fires.
 
-    `target` is a rule, a pass, a list of those, a function from model to model, or anything that `opdef probe`
-    takes. `graphs` are more starting graphs: paths, opdef models or `onnx.ModelProto`s. A finding's files are
-    kept in `out`, or else in a new temporary folder.
+    `target` is a rule, a pass, a list of those, a function from model to model, or anything that
+    `opdef probe` takes. `graphs` are more starting graphs: paths, opdef models or `onnx.ModelProto`s.
+    A finding's files are kept in `out`, or else in a new temporary folder.
     """
     __tracebackhide__ = True  # for pytest
     folder = Path(out or tempfile.mkdtemp(prefix="opdef-findings-"))

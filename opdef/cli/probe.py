@@ -60,8 +60,9 @@ def probe(
 ) -> None:
     """Look for valid graphs that a pass or an optimiser breaks.
 
-    TARGET is `opdef` or some of its passes, onnxoptimizer, onnxscript, onnxslim, onnxsim, onnxruntime, paddle,
-    a `module:name` that is a pass or a function from model to model, or a command with {input} and {output}.
+    TARGET is `opdef` or some of its passes, onnxoptimizer, onnxscript, onnxslim, onnxsim, onnxruntime,
+    paddle, a `module:name` that is a pass or a function from model to model, or a command with
+    {input} and {output}.
 
     \b
     Example:

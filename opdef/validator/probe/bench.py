@@ -1,4 +1,4 @@
-"""The work that runs in a sandbox, since any step of it can crash: building a case and trying the target on it."""
+"""Building a case and trying the target on it. This runs in a sandbox, since any step can crash."""
 
 import random
 import traceback
@@ -109,7 +109,7 @@ class Bench:
         return sorted(found, key=lambda one: _SETTINGS.index(one.kind))
 
     def extend(self, case: Case, count: int, seed: int) -> Case:
-        """Add variations at random. Each place and kind is as likely as any other, however many values it has."""
+        """Add variations at random. Each place and kind is equally likely, however many values it has."""
         chance = random.Random(seed)
         for _ in range(count):
             case = case.plus(chance.choice(chance.choice(by_place(variations(self.specimen(case))))))

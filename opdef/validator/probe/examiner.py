@@ -1,4 +1,4 @@
-"""One worker: it tries cases, and for each that fails, replays it, blames a pass and an item, and shrinks it."""
+"""One worker: it tries cases, and shrinks each that fails, replays it, and blames a pass and an item."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
@@ -115,7 +115,7 @@ class Examiner:
             return Fault(symptom)
 
         def fails_alike(other: Case) -> bool:
-            """By the same pass and for the same variation, so that shrinking does not slip into another fault."""
+            """By the same pass and variation, so that shrinking does not slip into another fault."""
             if not (fails(other) and fails(other, passes[needed:])):
                 return False
             innocent = other._replace(variations=tuple(one for one in other.variations if one != guilty))
@@ -177,7 +177,7 @@ def _essential(case: Case, fails: Fails) -> Case:
 
 
 def _guilty(variations: Sequence[Variation]) -> Variation:
-    """The most specific of the variations that a failure needs: an attribute, another item, a node, the graph."""
+    """The most specific variation: that of an attribute, of another item, of a node, or of the graph."""
     return max(
         reversed(variations),
         key=lambda one: (one.side == "attrs", bool(one.item), bool(one.node)),

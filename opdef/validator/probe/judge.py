@@ -30,9 +30,9 @@ def judge(subject: Subject, runner: Runner) -> Trial | None:
     # Some tools turn every overridable initializer into a constant, and say so by dropping the input.
     frozen = {value.name for value in subject.model.graph.inputs if value.overridable} - set(runner.inputs)
     for index, run in enumerate(subject.runs):
-        if not frozen.intersection(run.feeds) and (fault := _fault(subject, run, runner)):
-            if subject.is_defined(run):
-                return fault._replace(evidence=fault.evidence._replace(inputs=index))
+        fault = None if frozen.intersection(run.feeds) else _fault(subject, run, runner)
+        if fault and subject.is_defined(run):
+            return fault._replace(evidence=fault.evidence._replace(inputs=index))
     return None
 
 
@@ -147,7 +147,7 @@ def _is_float(array: Array) -> bool:
 
 
 def _nudged(subject: Subject, run: Run, nudge: float) -> Iterator[list[Array]]:
-    """The outputs with every float input and constant moved by a few roundings, one way and then the other."""
+    """The outputs with every float input and constant moved by a few roundings, each way in turn."""
     for seed in range(NUDGED_PAIRS):
         for step in (nudge, -nudge):
             random = np.random.default_rng(seed)

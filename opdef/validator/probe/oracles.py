@@ -18,9 +18,12 @@ class Runner(NamedTuple):
     inputs: Collection[str]  # those that it takes, overridable ones included
     call: Callable[[Arrays], Arrays]
 
+    def taken(self, feeds: Arrays) -> dict[str, Array]:
+        return {name: array for name, array in feeds.items() if name in self.inputs}
+
     def run(self, feeds: Arrays) -> Arrays:
         """A pass may drop an input that nothing uses."""
-        return self.call({name: array for name, array in feeds.items() if name in self.inputs})
+        return self.call(self.taken(feeds))
 
 
 Oracle = Callable[[Stored], Runner]

@@ -19,7 +19,7 @@ ALREADY_FAILING, PROMOTED = 0.3, 0.4
 # How soon each kind of variation comes, beside 1 for the rest: first what a pass most often forgets.
 URGENCY = {
     "in": 6, "left to its default": 5, "set to": 3, "added as": 3, "added and fetched": 3, "left out": 3,
-    "multiplied by": 1.5, "changed to": 1.5, "given at run time": 1.5,
+    "given another rank, as": 2, "multiplied by": 1.5, "changed to": 1.5, "given at run time": 1.5,
     "at opset": 0.6, "made dynamic on the axes": 0.5, "used in a subgraph": 0.5, "replaced by": 0.3,
 }  # fmt: skip
 # An optimiser that does nothing at one opset may well fire at an older one.

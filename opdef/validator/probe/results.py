@@ -56,7 +56,7 @@ class ProbeResult:
     graphs: int = 0  # the starting graphs tried, in each format
     graphs_fired: int = 0
     passes: dict[str, int] = field(default_factory=dict)  # how often each fired, where the target says
-    # For each def item, as "op.item", of the graphs on which the target fired: the valid cases that varied it.
+    # For each def item, as "op.item", of the graphs where the target fired: the valid cases that varied it.
     varied: dict[str, int] = field(default_factory=dict)
     unrepeatable: int = 0  # failures that a replay did not show again, and that are therefore not findings
     interrupted: bool = False
@@ -76,7 +76,7 @@ class ProbeResult:
         target = f"{self.target} {self.target_version}".strip()
         lines = [
             f"{target}: {self.cases:,} cases in {self.seconds:.0f} s, {self.valid:,} of them valid.",
-            f"It fired on {self.fired:,}, made from {self.graphs_fired} of the {self.graphs} starting graphs tried.",
+            f"It fired on {self.fired:,}, made from {self.graphs_fired} of {self.graphs} starting graphs.",
         ]
         if self.passes.keys() - {self.target}:
             counts = Counter(self.passes).most_common()

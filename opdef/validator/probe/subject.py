@@ -1,7 +1,8 @@
 """A case that is known to be valid: its files, its inputs and its true outputs."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from opdef.infermeta import infer_model
 from opdef.validator.probe.feeds import input_sets
 from opdef.validator.probe.oracles import Arrays, Oracle, in_opdef, in_paddle
 from opdef.validator.probe.specimen import Rejected, Specimen, result
-from opdef.validator.probe.spelling import BRANCH_FLAG, IN_A_BRANCH, respell
+from opdef.validator.probe.spelling import added_feeds, respell
 from opdef.validator.probe.stored import Stored
 
 
@@ -91,10 +92,9 @@ class Subject:
         onnx.checker.check_model(proto, full_check=True)
         self.stored = Stored.of_proto(proto)
         if self.specimen.spellings:
-            in_branch = any(spelling.kind == IN_A_BRANCH for spelling in self.specimen.spellings)
-            flag = {BRANCH_FLAG: np.array(True)} if in_branch else {}
             self.runner = self.oracle(self.stored)
-            self.runs = self._runs([{**run.feeds, **flag} for run in self.runs])
+            sets = [{**added_feeds(run.feeds), **run.feeds} for run in self.runs]
+            self.runs = self._runs([self.runner.taken(feeds) for feeds in sets])
 
     @cached_property
     def may_be_random(self) -> bool:
@@ -116,7 +116,7 @@ class Subject:
         )
 
 
-def _fits(shape: tuple[int, ...], dims: list) -> bool:  # type: ignore[type-arg]
+def _fits(shape: tuple[int, ...], dims: Sequence[Any]) -> bool:
     pairs = zip(dims, shape, strict=False)
     return len(dims) == len(shape) and all(
         d.dim_value == size for d, size in pairs if d.HasField("dim_value")

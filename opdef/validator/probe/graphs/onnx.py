@@ -17,9 +17,16 @@ Graphs = Iterator[tuple[str, Sketch]]
 HALF, FLOAT, DOUBLE, INT32, INT64 = 10, 1, 11, 6, 7
 END = np.iinfo(np.int64).max
 
+LONE_UNARY_OPS = (
+    "Elu", "Selu", "Celu", "ThresholdedRelu", "Shrink", "HardSwish", "Mish", "Softplus", "Softsign",
+    "LogSoftmax", "Hardmax", "LpNormalization", "Trilu", "Round", "Ceil", "Sign", "Sin", "Cos", "ArgMin",
+    "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp",
+    "GlobalAveragePool", "GlobalMaxPool",
+)  # fmt: skip
+
 
 def graphs() -> Graphs:
-    for family in (convolutions, products, activations, norms, views, slices, shapes, no_ops, flow):
+    for family in (convolutions, products, activations, norms, views, slices, shapes, no_ops, flow, lone_ops):
         yield from family()
     yield from algebra.graphs(op.Relu)
 
@@ -94,6 +101,7 @@ def products() -> Graphs:
     yield "gemm_add", gemm(a, transB=1) + w(4)
     yield "gemm_reshape_mul", op.Reshape(gemm(a, transB=1), [2, 2, 4]) * w(4)
     yield "gemm_reshape_add", op.Reshape(gemm(a, transB=1), [2, 2, 4]) + w(4)
+    yield "gemm_no_bias_add", op.Gemm(a, w(4, 4)) + w(4)
     yield "gemm_sum", op.Sum(op.Gemm(a, w(4, 4)), b)
     yield "gemm_activation", op.LeakyRelu(gemm(a))
     yield "gemm_zero_bias", op.Gemm(a, w(4, 4), [0.0] * 4)
@@ -134,6 +142,7 @@ def activations() -> Graphs:
     yield "gelu", AtOpset(20, a * erf * 0.5)
     yield "gelu_half_first", AtOpset(20, a * 0.5 * erf)
     yield "gelu_half_inside", AtOpset(20, a * (erf * 0.5))
+    yield "gelu_by_mul", AtOpset(20, a * (op.Erf(a * math.sqrt(0.5)) + 1.0) * 0.5)
     biased = a + w(4)
     yield "bias_gelu", biased * (op.Erf(biased / math.sqrt(2)) + 1.0) * 0.5
     tanh = op.Tanh((a + a**3.0 * 0.044715) * math.sqrt(2 / math.pi)) + 1.0
@@ -293,3 +302,29 @@ def flow() -> Graphs:
     yield "two_random_draws", op.RandomUniformLike(a) - op.RandomUniformLike(a)
     yield "random_from_constant", a + op.RandomNormalLike(w(4, 4))
     yield "two_dropouts", op.Dropout(a, 0.5, False) - op.Dropout(a, 0.5, False)
+
+
+def lone_ops() -> Graphs:
+    """Ops that are in no pattern above, for a pass that lowers or replaces one of them."""
+    a, picture = x(4, 4, 4), image()
+    for type in LONE_UNARY_OPS:
+        yield type.lower(), op.Neg(getattr(op, type)(a))
+    indices = const(np.arange(16).reshape(1, 4, 4) % 3, "int64")
+    grid = const(np.linspace(-1.2, 1.2, 36).reshape(2, 3, 3, 2))
+    for call in (
+        op.PRelu(picture, w(4, 1, 1)),
+        op.InstanceNormalization(picture, w(4), w(4)),
+        op.LRN(picture, size=3),
+        op.LpPool(picture, kernel_shape=[2, 2]),
+        op.CumSum(a, 1),
+        op.TopK(a, [2]),
+        op.Mean(a, x(4, 4, 4)),
+        op.Mod(x(4, 4, dtype="int64"), [3]),
+        op.GatherElements(a, indices),
+        op.GatherND(a, [[0, 1], [1, 2], [2, 0], [3, 3]]),
+        op.ScatterElements(a, indices, x(1, 4, 4)),
+        op.OneHot(x(4, dtype="int64"), 9, [0.5, 2.0]),
+        op.GridSample(picture, grid),
+    ):
+        yield call.type.lower(), call
+    yield "gelu_op", AtOpset(20, op.Gelu(a))

@@ -45,7 +45,7 @@ class Target:
         raise NotImplementedError
 
     def script(self) -> str | None:
-        """Lines that optimise the file at `path`, for the body of the script's function; None if there are none."""
+        """A script's lines that optimise the file `path` into `result`; None if no script can."""
         return None
 
     def rewritten(self, before: Stored, after: Stored) -> Applied:

@@ -164,6 +164,6 @@ class Command(Target):
     def script(self) -> str:
         return (
             f"import subprocess\n\nwords = {self._words!r}\n"
-            'words = [word.replace("{input}", str(path)).replace("{output}", str(result)) for word in words]\n'
+            'words = [w.replace("{input}", str(path)).replace("{output}", str(result)) for w in words]\n'
             f"subprocess.run(words, cwd={str(Path.cwd())!r}, check=True, timeout={self.timeout!r})"
         )

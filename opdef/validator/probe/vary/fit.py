@@ -1,6 +1,6 @@
 """After a variation, reshape the constants and lists around it so that the graph stays valid.
 
-Each function mends only what no longer fits, and leaves alone what it cannot tell. The oracle has the last word.
+Each function mends only what no longer fits, and leaves what it cannot tell. The oracle has the last word.
 """
 
 import math
@@ -26,6 +26,7 @@ _ELEMENTWISE = {
     "Sum",
     "Where",
     "And",
+    "Or",
     "Less",
 }
 BROADCASTING = {*_ELEMENTWISE, "Gemm", "LayerNormalization"}
@@ -199,10 +200,11 @@ def _transpose(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None:
 def _reshape(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None:
     target, size = _get(specimen, node, "shape"), math.prod(shape)
     if not target or min(target) < 1 or math.prod(target) == size:
-        return None
+        return
     for at, dim in enumerate(target):
         if not size % (rest := math.prod(target) // dim):
-            return _set(specimen, node, "shape", [*target[:at], size // rest, *target[at + 1 :]])
+            _set(specimen, node, "shape", [*target[:at], size // rest, *target[at + 1 :]])
+            return
 
 
 def _pad(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None:

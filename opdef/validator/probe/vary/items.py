@@ -78,7 +78,8 @@ def _attribute_values(site: Site) -> list[Any]:
     elif type in ("INT", "LONG"):
         candidates += _integers(usual or 0, rank)
     elif type in ("FLOAT", "FLOAT64", "SCALAR"):
-        candidates += [0.0, 1.0, -1.0, 0.5, 4.0, -4.0]
+        # A negative epsilon may pass the checker, but no tool need make sense of it.
+        candidates += [0.0, 1.0, 0.5, 4.0, *(() if site.name == "epsilon" else (-1.0, -4.0))]
         candidates += [usual * factor for factor in (1.01, 2.0)] if usual and abs(usual) < 1e30 else []
     return _others(site, now, candidates) if candidates else []
 

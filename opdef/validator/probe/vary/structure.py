@@ -9,7 +9,13 @@ from opdef.registry import ONNX
 from opdef.validator.probe.case import Variation
 from opdef.validator.probe.graphs.sketch import ARITHMETIC, default_attrs
 from opdef.validator.probe.specimen import Rejected, Site, Specimen, operands, result, schema_of
-from opdef.validator.probe.spelling import AS_CONSTANT_NODES, EMPTY_NAMES, IN_A_BRANCH, NO_ANNOTATIONS
+from opdef.validator.probe.spelling import (
+    AS_CONSTANT_NODES,
+    EMPTY_NAMES,
+    IN_A_BRANCH,
+    NO_ANNOTATIONS,
+    UNKNOWN_RANKS,
+)
 from opdef.validator.probe.vary.kind import kind, when
 
 # Ops that take the same operands, and that one pass often treats together.
@@ -19,7 +25,8 @@ SIBLINGS = (
     ("Softmax", "LogSoftmax", "Hardmax"),
     ("MaxPool", "AveragePool", "LpPool"),
     ("ArgMax", "ArgMin"),
-    ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceLogSumExp"),
+    ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
+     "ReduceLogSumExp"),
     (*ARITHMETIC.values(), "elementwise_max"),
     ("relu", "relu6", "leaky_relu", "sigmoid", "tanh", "gelu", "swish", "hard_swish", "hard_sigmoid", "abs"),
     ("reduce_mean", "reduce_sum", "reduce_max"),
@@ -122,6 +129,16 @@ def _is_reused(site: Site) -> bool:
 @kind("replaced by another tensor", "inputs", when(_is_reused))
 def _separate(site: Site, _: None) -> None:
     site.replace(site.specimen.input_like(_tensor(site)))
+
+
+def _starts_a_list(site: Site) -> bool:
+    return site.value is not None and site.at == 0 and bool(site.item and site.item.variadic)
+
+
+@kind("given one more tensor", "inputs", when(_starts_a_list))
+def _lengthen(site: Site, _: None) -> None:
+    values = site.node.inputs[site.name]
+    site.specimen.connect(site.node, site.name, [*values, site.specimen.input_like(values[0])])
 
 
 def _is_binary(site: Site) -> bool:
@@ -228,7 +245,7 @@ def _spell_absent_inputs(site: Site, _: None) -> None:
 @kind(
     "written",
     "graph",
-    when(lambda specimen: specimen.is_onnx, AS_CONSTANT_NODES, NO_ANNOTATIONS, IN_A_BRANCH),
+    when(lambda specimen: specimen.is_onnx, AS_CONSTANT_NODES, NO_ANNOTATIONS, IN_A_BRANCH, UNKNOWN_RANKS),
 )
 def _respell(specimen: Specimen, how: str) -> None:
     specimen.spellings.append(Variation(how))

@@ -29,6 +29,12 @@ def _is_float_const(site: Site) -> bool:
     return _is_const(site) and _data(site).dtype.kind == "f" and _data(site).size > 0
 
 
+def _is_operand_const(site: Site) -> bool:
+    """Whether the constant holds data, as against axes or sizes."""
+    is_data = _is_const(site) and site.node.type in BROADCASTING and _data(site).size > 0
+    return is_data or _is_float_const(site)
+
+
 def _is_input(site: Site) -> bool:
     """Whether the site is the first use of an input that takes any data, so that each is varied once."""
     value = site.value
@@ -78,17 +84,25 @@ def _make_tiny(site: Site, _: None) -> None:
     graph.outputs = [site.specimen.add_op("Div", value, divisor) for value in graph.outputs]
 
 
-def _shapes(site: Site) -> list[tuple[int, ...]]:
-    if not (_is_float_const(site) or _is_input(site)):
+def _ranks(site: Site) -> list[tuple[int, ...]]:
+    """One axis fewer, or one more."""
+    if not (_is_operand_const(site) or _is_input(site)):
         return []
     now = _data(site).shape
-    shapes = [now[1:], (1, *now), (2, *now), now[-1:], now[:-1], (*now, 1)]
+    return [shape for shape in dict.fromkeys([now[1:], (2, *now)]) if shape != now]
+
+
+def _shapes(site: Site) -> list[tuple[int, ...]]:
+    if not (ranks := _ranks(site)):
+        return []
+    now = _data(site).shape
+    shapes = [(1, *now), now[-1:], now[:-1], (*now, 1)]
     if len(now) > 1 or _is_input(site):
         shapes += [(*now[:at], size, *now[at + 1 :]) for at in range(len(now)) for size in (1, now[at] + 1)]
         shapes += [tuple(size + 2 * at for at, size in enumerate(now))]
     if site.node.type in BROADCASTING:
         shapes += _broadcasts(sizes(result(site.node)))
-    return [shape for shape in dict.fromkeys(shapes) if shape != now]
+    return [shape for shape in dict.fromkeys(shapes) if shape not in (now, *ranks)]
 
 
 def _broadcasts(full: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -99,20 +113,23 @@ def _broadcasts(full: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         yield from (alone, (1,) * axis + alone)
 
 
+@kind("given another rank, as", "inputs", _ranks)
 @kind("given the shape", "inputs", _shapes)
 def _reshape(site: Site, shape: tuple[int, ...]) -> None:
     site.put(resized(_data(site), shape))
 
 
 def _spreads(site: Site) -> list[tuple[int, ...]]:
-    is_number = _is_float_const(site) and _data(site).size == 1
-    return [shape for shape in _shapes(site) if math.prod(shape) > 1] if is_number else []
+    is_number = _is_operand_const(site) and _data(site).size == 1
+    return [shape for shape in (*_ranks(site), *_shapes(site)) if math.prod(shape) > 1] if is_number else []
 
 
 @kind("made to vary, after its first element, over the shape", "inputs", _spreads)
 def _spread(site: Site, shape: tuple[int, ...]) -> None:
     data = resized(_data(site), shape, uniform=False)
     data.flat[0] = _data(site).flat[0]
+    if data.dtype.kind == "b":
+        data.flat[-1] = not data.flat[0]
     site.put(data)
 
 
