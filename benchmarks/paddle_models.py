@@ -3,20 +3,29 @@
     python benchmarks/paddle_models.py [FOLDER...]
 
 Each folder holds a model and its `inputs.npz`. The default is the three published models with weights.
-Latency is CPU time on one thread. Nodes are counted as opdef counts them: feeds, fetches and weights are none.
+Each file is run in three setups of Paddle, timed as CPU time on one thread; in brackets is the ratio to the
+original in the same setup. Feeds, fetches and weights do not count as nodes.
 """
 
+import functools
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from executor import PUBLISHED, best_times  # sets one thread, so it comes before NumPy
 
 import opdef
-from opdef.graph import Model
 from opdef.runtime import read_arrays
 from opdef.runtime.paddle_engine import PaddleSession, captured_output, import_paddle
+
+SETUPS: dict[str, dict[str, Any]] = {
+    "No pass": {},
+    "Paddle's passes": {"passes": None},
+    "With oneDNN": {"passes": None, "onednn": True},
+}
+FOR_ONEDNN = "default,opdef.passes.paddle.onednn:PASS"
 
 
 def saved_by_paddle(path: Path, folder: Path) -> Path:
@@ -32,49 +41,50 @@ def saved_by_paddle(path: Path, folder: Path) -> Path:
     return next(folder.glob(f"*{path.suffix}"))
 
 
-def sizes(path: Path) -> str:
-    model: Model = opdef.load(path)
-    counts = model.op_counts()
+def sizes(path: Path) -> list[str]:
+    counts = opdef.load(path).op_counts()
     kib = sum(file.stat().st_size for file in (path, path.with_suffix(".pdiparams"))) / 1024
-    return f"{sum(counts.values())} | {counts.get('batch_norm', 0)} | {kib:,.0f}"
+    return [str(counts.total()), str(counts["batch_norm"]), f"{kib:,.0f}"]
 
 
-def rows(folder: Path, scratch: Path) -> None:
-    model, inputs = opdef.load(folder), read_arrays(folder / "inputs.npz")
+def variants(folder: Path, scratch: Path) -> dict[str, Path]:
+    model = opdef.load(folder)
     assert model.path is not None
     # Paddle writes its cache beside the model, so it gets a copy.
     original = Path(shutil.copy(model.path, scratch))
     shutil.copy(model.path.with_suffix(".pdiparams"), scratch)
-    ours = opdef.save(opdef.optimize(model, verify=False).model, original.with_stem("opdef"))
-    theirs = saved_by_paddle(original, scratch / "paddle")
-    setups = {
-        "none": (original, PaddleSession(original)),
-        "opdef": (ours, PaddleSession(ours)),
-        "Paddle's": (theirs, PaddleSession(original, None)),
-        "opdef, then Paddle's": (None, PaddleSession(ours, None)),
-        "Paddle's with oneDNN": (None, PaddleSession(original, None, onednn=True)),
-        "opdef, then Paddle's with oneDNN": (None, PaddleSession(ours, None, onednn=True)),
+    ours = {"opdef": None} | ({"opdef, for oneDNN": FOR_ONEDNN} if model.format == "pir" else {})
+    paths = {"nothing": original}
+    for index, (name, passes) in enumerate(ours.items()):
+        optimised = opdef.optimize(model, passes=passes, verify=False).model
+        paths[name] = opdef.save(optimised, original.with_stem(f"opdef{index}"))
+    return paths | {"Paddle": saved_by_paddle(original, scratch / "paddle")}
+
+
+def print_rows(folder: Path, scratch: Path) -> None:
+    paths, inputs = variants(folder, scratch), read_arrays(folder / "inputs.npz")
+    runs = {
+        (name, setup): functools.partial(PaddleSession(path, **options).run, inputs)
+        for name, path in paths.items()
+        for setup, options in SETUPS.items()
     }
-    expected = setups["none"][1].run(inputs)
-    times = best_times(*(lambda session=session: session.run(inputs) for _, session in setups.values()))
-    for (passes, (path, session)), time in zip(setups.items(), times, strict=True):
-        error = max(abs(array - expected[name]).max() for name, array in session.run(inputs).items())
-        print(
-            f"| {folder.name} | {passes} | {sizes(path) if path else ' | | '} | {time:.2f} "
-            f"| {time / times[0]:.2f} | {error:.0e} |",
-            flush=True,
-        )
+    expected = runs["nothing", "No pass"]()
+    times = dict(zip(runs, best_times(*runs.values()), strict=True))
+    for name, path in paths.items():
+        latencies = [f"{times[name, s]:.1f} ({times[name, s] / times['nothing', s]:.2f})" for s in SETUPS]
+        error = max(abs(y - expected[key]).max() for s in SETUPS for key, y in runs[name, s]().items())
+        print("|", " | ".join([folder.name, name, *sizes(path), *latencies, f"{error:.0e}"]), "|", flush=True)
 
 
 def main() -> None:
     folders = [*map(Path, sys.argv[1:])] or sorted(path.parent for path in PUBLISHED.glob("*/inputs.npz"))
     if not folders:
         sys.exit(f"no model found in {PUBLISHED}; name folders that hold a model and its inputs.npz")
-    print("| Model | Passes | Nodes | batch_norm | Files, KiB | Latency, ms | Against none | Max error |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    heads = ["Nodes", "batch_norm", "Files, KiB", *(f"{setup}, ms" for setup in SETUPS), "Max error"]
+    print("| Model | Optimised by |", " | ".join(heads), "|\n|---|---|" + "--:|" * len(heads))
     for folder in folders:
         with tempfile.TemporaryDirectory() as scratch:
-            rows(folder, Path(scratch))
+            print_rows(folder, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -16,12 +16,14 @@ from opdef.passes.paddle.guards import (
     is_uniform,
     placed_constant,
     scale,
+    unary,
     with_constant,
 )
 from opdef.rewrite import (
     ABSENT,
     ANY,
     FLOATS,
+    KNOWN,
     UNUSED,
     Builder,
     Const,
@@ -72,12 +74,14 @@ def affine_channel(x: Constraint) -> OpCompat:
 
 def _uses_stored_statistics(m: Match) -> bool:
     is_test, stored, trainable = map(m.root.attr, ("is_test", "use_global_stats", "trainable_statistics"))
-    return bool(stored or (is_test and not trainable))
+    if stored or (is_test and not trainable):
+        return True
+    cause = "trainable_statistics is true" if is_test else "is_test is false"
+    raise Refuse(f"{cause} and use_global_stats is false, so it uses each batch's own statistics")
 
 
 STORED_STATISTICS = Where(
-    "it uses its stored statistics: use_global_stats, or is_test without trainable_statistics",
-    _uses_stored_statistics,
+    "use_global_stats is true, or is_test is true and trainable_statistics false", _uses_stored_statistics
 )
 CONSTANT_STATISTICS = Where(
     "Mean and Variance are constants",
@@ -152,11 +156,10 @@ def add_bias(m: Match, new: Builder, x: Value, bias: Array, axis: int) -> Value:
         return x
     if is_uniform(bias) and fits_attribute(bias[0], dtype):
         return new.op("scale", {"X": x}, {"scale": 1.0, "bias": bias[0]})
-    if axis < rank - 1 and m.model.format == "pir":
-        # PIR's add has no axis. With a leading 1 as well, a batch would take Paddle's slow general loop.
-        bias = bias.reshape(-1, *(1,) * (rank - 1 - axis))
-    place = axis if axis + bias.ndim < rank else -1
-    return new.op("elementwise_add", {"X": x, "Y": new.const(bias)}, {"axis": place})
+    if m.model.format == "pir":
+        # PIR's add has no axis. With a leading 1, a batch would take a slow loop: see onednn.py.
+        bias, axis = bias.reshape(-1, *(1,) * (rank - 1 - axis)), -1
+    return new.op("elementwise_add", {"X": x, "Y": new.const(bias)}, {"axis": axis})
 
 
 @dataclass(frozen=True)
@@ -171,17 +174,22 @@ class Layer:
 
 
 class Folding:
-    """The rules for a layer, an optional bias, and then one more affine op."""
+    """The rules for a layer, an optional bias, and then one more affine op.
+
+    A squeeze may stand before that op, since Paddle exports a 1-D convolution as a squeezed 2-D one.
+    """
 
     def __init__(self, name: str, *layers: Layer) -> None:
         self.name = name
         self.layers = layers
         direct = reduce(or_, (layer.guard[layer.output] for layer in layers))
         self.biases = (with_constant(direct, ("add", "sub")), scale(direct))
-        self.source = self.biases[0]["Out"] | self.biases[1]["Out"] | direct
+        biased = self.biases[0]["Out"] | self.biases[1]["Out"] | direct
+        self.squeeze = unary("squeeze2", biased).add_attr("axes", KNOWN)
+        self.source = biased | self.squeeze["Out"]
 
     def rules(self) -> Sequence[Rule]:
-        layout = Where("data_layout puts the channels where the layer has them", self._is_per_channel)
+        layout = Where("data_layout puts the channels where the layer has them", self._has_same_layout)
         constant = Where("the constant is the same throughout each channel", self._is_per_channel)
         return [
             self._rule("bn", batch_norm(self.source), STORED_STATISTICS, CONSTANT_STATISTICS, layout),
@@ -195,6 +203,7 @@ class Folding:
     ) -> Rule:
         demands = (
             CONSTANTS_FIT,
+            Where("a squeeze between them leaves the channels in their place", self._keeps_channels),
             Where("the bias is the same throughout each channel", self._bias_is_per_channel),
             *where,
             Where("the offsets do not nearly cancel", lambda m: cancels_little(*self._steps(m))),
@@ -213,11 +222,30 @@ class Folding:
         shape, axis = view.output().meta.shape, layer.channel_axis(view)
         if not shape or not isinstance(channels := shape[axis], int):
             raise Refuse("the number of channels is unknown")
-        affine = affine_of(step) if step else Affine.scaling(np.ones(()))
-        gain, offset = (
-            per_channel(part, len(shape), axis, channels) for part in (affine.gain, affine.offset)
-        )
+        if step is None:
+            return Affine.scaling(np.ones(channels))
+        affine, rank = affine_of(step), len(step.input("X").meta.shape or shape)
+        gain, offset = (per_channel(part, rank, axis, channels) for part in (affine.gain, affine.offset))
         return None if gain is None or offset is None else Affine(gain, offset)
+
+    def _keeps_channels(self, m: Match) -> bool:
+        if self.squeeze not in m:
+            return True
+        layer, view = self._layer(m)
+        shape, axes = view.output().meta.shape or (), m[self.squeeze].attr("axes")
+        between = range(2, len(shape)) if layer.channel_axis(view) == 1 else range(1, len(shape) - 1)
+        return bool(shape and axes) and all(
+            axis % len(shape) in between and shape[axis] == 1 for axis in axes
+        )
+
+    def _has_same_layout(self, m: Match) -> bool:
+        if self._is_per_channel(m):
+            return True
+        given = m.root.attr("data_layout")
+        other = "NHWC" if given == "NCHW" else "NCHW"
+        raise Refuse(
+            f'data_layout is "{given}"; after this {self._layer(m)[1].type} the guard accepts "{other}"'
+        )
 
     def _is_per_channel(self, m: Match) -> bool:
         return self._per_channel(m, m.root) is not None
@@ -248,4 +276,5 @@ class Folding:
         if (whole.gain != 1).any():
             weights = new.const(layer.scaled(view, whole.gain))
         y = new.clone(view, **{layer.weights: weights})
-        return add_bias(m, new, y, whole.offset, layer.channel_axis(view))
+        y = add_bias(m, new, y, whole.offset, layer.channel_axis(view))
+        return new.clone(m[self.squeeze], X=y) if self.squeeze in m else y

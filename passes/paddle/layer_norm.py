@@ -27,6 +27,7 @@ from opdef.rewrite import (
     Rule,
     Same,
     Tensor,
+    Trigger,
     Value,
     Where,
     kept,
@@ -59,7 +60,7 @@ inverse = (
     unary("rsqrt", padded)["Out"]
     | power(padded, OneOf(-0.5))["Out"]
     | unary("reciprocal", deviation)["Out"]
-    | binary("div", Filled(1) & Const(rank=(0, 1)), deviation, axis=OneOf(-1))["Out"]
+    | binary("div", Trigger(Filled(1)) & Const(rank=(0, 1)), deviation, axis=OneOf(-1))["Out"]
 )
 # `weight * (x - mean) / deviation` multiplies first.
 weighted = with_constant(centred, ("mul",))
@@ -77,6 +78,10 @@ def _first_axis(view: NodeView) -> int | None:
 
 def _reduces_last_axes(m: Match) -> bool:
     return _first_axis(m[mean]) is not None and _first_axis(m[mean]) == _first_axis(m[variance])
+
+
+def _runs_with_onednn(m: Match) -> bool:
+    return m.model.format != "pir" or len(m[mean].attr("dim")) == 1
 
 
 def _flat(array: Array, x: Value, start: int) -> Array | None:
@@ -102,6 +107,7 @@ def _fuse(m: Match, new: Builder) -> Value:
 _NORMALISED_AXES = "the constant varies only along the normalised axes, whose sizes are fixed"
 _FUSING = (
     Where("both means run over the same last axes, and not over all", _reduces_last_axes),
+    Where("in PIR they run over one axis, as Paddle's oneDNN kernel fails on more", _runs_with_onednn),
     CONSTANTS_FIT,
     Where(_NORMALISED_AXES, lambda m: weighted not in m or _weight(m) is not None),
 )

@@ -74,24 +74,22 @@ listed = OpCompat(
     attrs={"shape": ANY},
     outputs={"Out": ANY},
 )
+# PIR's spelling of the same list.
+stack = OpCompat("stack", inputs={"X": Each(TENSOR)}, attrs={"axis": ANY}, outputs={"Y": ANY})
+stacked = listed.add_input("ShapeTensor", ABSENT).add_input("Shape", stack["Y"])
 
 
 def _target(m: Match) -> list[int] | None:
     """The target with -1 for its one run-time size, if the number of elements then decides that size."""
-    sizes = m.root.all_inputs("ShapeTensor")
+    sizes = m[stack].all_inputs("X") if stack in m else m.root.all_inputs("ShapeTensor")
     known = [None if size.const is None else int(size.const.flat[0]) for size in sizes if size.meta.size == 1]
     if len(known) != len(sizes) or known.count(None) != 1:
         return None
-    return (
-        [-1 if size is None else size for size in known]
-        if all(s is None or 0 < s < 2**31 for s in known)
-        else None
-    )
+    return [size or -1 for size in known] if all(size is None or 0 < size < 2**31 for size in known) else None
 
 
-@rule(listed, when=_target)
-def infer_reshape_size(m: Match, new: Builder) -> Value:
-    return new.clone(m.root, ShapeTensor=None, shape=_target(m))
+def _infer_size(m: Match, new: Builder) -> Value:
+    return new.clone(m.root, Shape=None, ShapeTensor=None, shape=_target(m))
 
 
 def _to_attributes(op: str, *others: str, **stand_ins: Sequence[str]) -> Rule:
@@ -158,7 +156,8 @@ PASS = Pass(
             starts=_either("Starts"),
             ends=_either("Ends"),
         ),
-        infer_reshape_size,
+        Rule("infer_reshape_size", listed, _infer_size, when=_target),
+        Rule("infer_stacked_reshape_size", stacked, _infer_size, when=_target),
     ],
     "Fold shapes whose sizes are fixed, and turn constant tensor settings into attributes.",
 )

@@ -3,8 +3,10 @@ import pytest
 
 import opdef
 from opdef.passes import builtin_passes
+from opdef.passes.paddle import onednn
 from opdef.rewrite import apply_passes
-from support.paddle_models import legacy_model, op, while_
+from opdef.runtime.paddle_engine import PaddleSession
+from support.paddle_models import legacy_model, op, to_pir, while_
 from support.paddle_rewrites import batch_norm, binary, normal, number, optimise, optimise_file, statistics
 
 # Every axis has the same size, so a fold along the wrong one still runs.
@@ -50,7 +52,46 @@ def test_only_stored_statistics_fold(tmp_path, is_test, use_global_stats, traina
     result = optimise(tmp_path, [conv(), batch_norm("c", "y", is_test=is_test, **flags)], X, WEIGHTS)
     stored = use_global_stats or (is_test and not trainable_statistics)
     assert ("batch_norm" not in result.ops) == stored
-    assert ("trainable_statistics" not in result.refusals) == stored
+    assert ("each batch's own statistics" not in result.refusals) == stored
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "axis", "folds"),
+    [
+        ((4, 4, 1, 4), "NCHW", -2, True),
+        ((4, 1, 4, 4), "NHWC", 1, True),
+        ((1, 4, 4, 4), "NCHW", 0, False),
+    ],
+)
+def test_folding_passes_a_squeeze_that_leaves_the_channels_in_place(tmp_path, shape, layout, axis, folds):
+    ops = [
+        conv(data_format=layout),
+        binary("add", "c", "b", "d", axis=layout.index("C")),
+        op("squeeze2", "d", "s", axes=[axis]),
+        batch_norm("s", "y", data_layout=layout),
+    ]
+    result = optimise(tmp_path, ops, normal(*shape), WEIGHTS, dynamic=())
+    assert ("batch_norm" not in result.ops) == folds
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("pir", [False, True])
+def test_paddles_default_passes_run_the_folded_model(tmp_path, layout, pir):
+    ops = [
+        conv(data_format=layout),
+        batch_norm("c", "d", data_layout=layout),
+        op("relu", "d", "r"),
+        binary("mul", "r", "r", "s"),
+        binary("add", "s", "k", "y"),
+    ]
+    inputs = {"x": normal(2, 4, 5, 7) if layout == "NCHW" else normal(2, 5, 7, 4)}
+    path = legacy_model(tmp_path, ops, inputs, WEIGHTS | {"k": number(0.3)})
+    path = to_pir(path) if pir else path
+    model = apply_passes(opdef.load(path), [*builtin_passes("paddle"), onednn.PASS]).model
+    session = PaddleSession(opdef.save(model, path.with_stem("folded")), None, onednn=True)
+    np.testing.assert_allclose(session.run(inputs)["y"], PaddleSession(path).run(inputs)["y"], atol=1e-2)
+    bias = (1, 4, 1, 1) if pir and layout == "NCHW" else (4,)
+    assert bias in [weight.meta.shape for weight in model.graph.weights]
 
 
 def test_float64_keeps_its_precision(tmp_path):
@@ -84,7 +125,7 @@ def test_a_chain_of_affine_ops_leaves_one_bias(tmp_path):
 @pytest.mark.parametrize(
     ("after", "cause"),
     [
-        ([batch_norm("c", "y", data_layout="NHWC")], "data_layout"),
+        ([batch_norm("c", "y", data_layout="NHWC")], 'data_layout is "NHWC"'),
         ([binary("mul", "c", "b", "y")], "same throughout each channel"),
         ([binary("mul", "c", "b", "y", axis=0)], "shape and dtype"),
         ([binary("add", "c", "b", "d", axis=2), batch_norm("d", "y")], "the bias is the same"),

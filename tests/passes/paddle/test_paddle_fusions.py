@@ -1,7 +1,7 @@
 import pytest
 
-from support.paddle_models import op
-from support.paddle_rewrites import binary, normal, number, optimise
+from support.paddle_models import op, to_pir
+from support.paddle_rewrites import binary, normal, number, optimise, optimise_file
 
 X = normal(4, 4, 4) * 4
 NUMBERS = {"one": 1, "two": 2, "three": 3, "four": 4, "six": 6, "sixth": 1 / 6, "half": 0.5, "eps": 1e-4}
@@ -42,11 +42,16 @@ def layer_norm(**changes):
             ]
         },
         {"divide": [binary("mul", "gamma", "c", "w"), op("sqrt", "e", "d"), binary("div", "w", "d", "n")]},
-        {"mean": [mean("x", "m", 1, 2)], "variance": [mean("s", "v", -1, -2)]},
     ],
 )
 def test_each_spelling_of_layer_norm_is_fused(tmp_path, spelling):
     assert optimise(tmp_path, layer_norm(**spelling), X, WEIGHTS).ops == ["layer_norm"]
+
+
+def test_layer_norm_over_two_axes_is_fused_only_in_the_legacy_format(tmp_path):
+    ops = layer_norm(mean=[mean("x", "m", 1, 2)], variance=[mean("s", "v", -1, -2)])
+    assert optimise(tmp_path, ops, X, WEIGHTS, pir=False).ops == ["layer_norm"]
+    assert "oneDNN" in optimise_file(to_pir(tmp_path / "model.pdmodel"), {"x": X}).refusals
 
 
 def test_layer_norm_in_float64(tmp_path):

@@ -154,6 +154,17 @@ def test_sizes_read_from_a_shape_become_a_constant_target(tmp_path, dynamic, rea
     assert ("shape" in result.ops) == reads_shape
 
 
+def test_a_stacked_target_with_one_run_time_size_becomes_constant(tmp_path):
+    ops = [
+        op("shape", {"Input": "x"}, "sizes"),
+        size(0),
+        op("stack", {"X": ["twelve", "size0"]}, {"Y": "target"}),
+        op("reshape2", {"X": "x", "Shape": "target"}, "y", shape=[12, -1]),
+    ]
+    weights = {"twelve": number(12, "int32", ())}
+    assert optimise(tmp_path, ops, normal(2, 3, 4), weights, pir=False).ops == ["reshape2"]
+
+
 @pytest.mark.parametrize(
     ("spec", "setting"),
     [
