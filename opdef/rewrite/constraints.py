@@ -147,6 +147,12 @@ class Satisfies(Constraint):
     def accepts(self, actual: Any, context: Context) -> bool:
         return bool(self.test(actual))
 
+    def found(self, actual: Any, context: Context) -> str:
+        if isinstance(actual, Value) and actual.weight is None:
+            rank = actual.meta.rank
+            return "a run-time tensor of " + ("unknown rank" if rank is None else f"rank {rank}")
+        return show(actual)
+
     def __str__(self) -> str:
         return self.wording
 

@@ -234,3 +234,12 @@ def test_a_changed_slope_deep_in_a_real_model_is_found(folder, tmp_path):
     last.attrs["slope"] *= 0.9
     result = opdef.verify(before, opdef.load(opdef.save(after, tmp_path)))
     assert (result.status, result.tensor) == ("differ", last.output_values[0].name)
+
+
+@pytest.mark.parametrize(("budget", "compared"), [(10**6, 100), (1000, 20)])
+def test_dynamic_tensors_are_measured_and_thinned_to_fit_in_memory(budget, compared, monkeypatch):
+    monkeypatch.setattr("opdef.validator.pairing.MAX_PAIRED_ELEMENTS", budget)
+    chain = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(99))
+    graph = model(f"(float[N] x) => (float[N] y) {{ t0 = Neg(x) {chain} y = Neg(t99) }}")
+    result = opdef.verify(graph, graph, shapes={"x": [40]})
+    assert (result.ok, len(result.tensors)) == (True, compared + 1)
