@@ -51,6 +51,7 @@ COUNTERPARTS: dict[str, dict[str, Any]] = {
     "arange": {"type": "range", **RANGE},
     "range_v2": {"type": "range_v2", **RANGE},
     "cast": {"names": {"dtype": "out_dtype"}},
+    "embedding": {"names": {"sparse": "is_sparse"}},
     "increment": {"names": {"value": "step"}},
     "one_hot": {"names": {"num_classes": "depth"}, "tensors": {"num_classes": ["depth_tensor"]}},
     "split": {"tensors": {"axis": ["AxisTensor"], "sections": ["SectionsTensorList"]}},
@@ -66,6 +67,7 @@ COUNTERPARTS: dict[str, dict[str, Any]] = {
     },
     "tril": {"type": "tril_triu", "fixed": {"lower": True}},
     "triu": {"type": "tril_triu", "fixed": {"lower": False}},
+    "unpool": {"fixed": {"unpooling_type": "max"}},
 }
 # The same name in PIR means something else, or the translator does more than rename.
 FALSE_FRIENDS = {
@@ -137,9 +139,8 @@ def counterpart(facts: Facts, op: str, found: dict[str, Any], type: str) -> dict
         for name, form in found[kind].items():
             mutable = kind == "inputs" and form.rstrip("?") in ("scalar", "intarray")
             where = "attrs" if mutable else kind
-            old = next((n for n in (spelling.get(name), name) if (where, n) in schema.items), None)
-            if old is None and where == "attrs" and name in schema.hints:
-                old = name
+            known = {n for k, n in schema.items if k == where} | set(schema.hints if where == "attrs" else ())
+            old = next((n for n in (spelling.get(name), name) if n in known), None)
             if old is None and (mutable or (kind != "attrs" and not form.endswith("?"))):
                 return None
             if old is not None and where != "attrs" and schema.items[where, old].variadic != ("list" in form):

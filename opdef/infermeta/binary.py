@@ -15,7 +15,7 @@ from opdef.infermeta.dims import (
     unknown,
 )
 from opdef.infermeta.enforce import enforce, enforce_axis, enforce_eq, enforce_ge, enforce_one_of
-from opdef.infermeta.unary_layout import expand
+from opdef.infermeta.unary_layout import expand, split
 
 
 def general_binary_grad(x: MetaTensor, y: MetaTensor) -> tuple[MetaTensor, MetaTensor]:
@@ -66,6 +66,19 @@ def atan2(x1: MetaTensor, x2: MetaTensor) -> MetaTensor:
 
 def equal_all(x: MetaTensor, y: MetaTensor) -> MetaTensor:
     return MetaTensor((), bool)
+
+
+def isclose(x: MetaTensor, other: MetaTensor) -> MetaTensor:
+    return compare(x, other)
+
+
+def allclose(x: MetaTensor, other: MetaTensor) -> MetaTensor:
+    return equal_all(x, other)
+
+
+def swiglu(x: MetaTensor, y: MetaTensor | None) -> MetaTensor:
+    """Without `y`, the operands are the halves of the last axis."""
+    return elementwise(x, y) if y else (split(x, [], 2, -1) or [x])[0]
 
 
 def matmul(x: MetaTensor, y: MetaTensor, trans_x: bool = False, trans_y: bool = False) -> MetaTensor:
@@ -164,6 +177,10 @@ def take_along_axis(x: MetaTensor, index: MetaTensor, axis: int) -> MetaTensor:
     if x.rank is not None:
         enforce_axis("Axis", axis, x.rank)
     return MetaTensor(_indices(index), x.dtype)
+
+
+def index_sample(x: MetaTensor, index: MetaTensor) -> MetaTensor:
+    return take_along_axis(MetaTensor(ranked(x, 2, "X"), x.dtype), index, 1)
 
 
 def masked_select(x: MetaTensor, mask: MetaTensor) -> MetaTensor:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from opdef.graph.ir import Node, Value
 from opdef.graph.meta import Array
 from opdef.infermeta.enforce import InvalidArgument
-from opdef.registry import Item, Op
+from opdef.registry import PIR, Item, Op
 
 Function = Callable[..., Any]
 
@@ -19,6 +19,8 @@ _BOUNDS = {name: (f"{name.title()}Tensor", f"{name.title()}TensorList") for name
 
 # The inputs that stand in for an attribute at run time. The first that a node has wins, as in Paddle.
 TENSOR_ATTRS: dict[str, dict[str, tuple[str, ...]]] = {
+    **{op: {"rtol": ("Rtol",), "atol": ("Atol",)} for op in ("allclose", "isclose")},
+    "affine_grid": {"output_shape": ("OutputShape",)},
     "clip": {"min": ("Min",), "max": ("Max",)},
     "concat": {"axis": ("AxisTensor",)},
     "expand": {"expand_times": ("ExpandTimes", "expand_times_tensor")},
@@ -27,6 +29,7 @@ TENSOR_ATTRS: dict[str, dict[str, tuple[str, ...]]] = {
     "fill_constant": _SHAPE,
     "gather": {"axis": ("Axis",)},
     "gaussian_random": _SHAPE,
+    "lp_pool2d": {"kernel_size": ("KernelSizeTensor", "KernelSizeTensorList")},
     "one_hot_v2": {"depth": ("depth_tensor",)},
     "pad3d": {"paddings": ("Paddings",)},
     "pow": {"factor": ("FactorTensor",)},
@@ -35,6 +38,7 @@ TENSOR_ATTRS: dict[str, dict[str, tuple[str, ...]]] = {
     **{op: {"shape": ("ShapeTensor", "Shape")} for op in ("reshape", "reshape2")},
     "roll": {"shifts": ("ShiftsTensor",)},
     "scale": {"scale": ("ScaleTensor",), "bias": ("BiasTensor",)},
+    "sequence_mask": {"maxlen": ("MaxLenTensor",)},
     "set_value": {name: (f"{name.title()}TensorList",) for name in ("starts", "ends", "steps")},
     "slice": _BOUNDS,
     "split": {"axis": ("AxisTensor",), "sections": ("SectionsTensorList",)},
@@ -81,11 +85,15 @@ def parameter_name(item: str) -> str:
 def signature(function: Function, op: Op) -> Signature:
     """Match each parameter to the def input or attribute of that name. `x` is by default the first input."""
     stand_ins = TENSOR_ATTRS.get(op.type, {})
+    if op.domain == PIR:  # A mutable operand is an attribute and an input of one name.
+        stand_ins = {name: (name,) for kind, name in op.def_items if kind == "attrs"}
     replaced = {slot for slots in stand_ins.values() for slot in slots}
     items = [
         item
         for key, item in op.schemas[-1].items.items()
-        if key in op.def_items and item.kind != "outputs" and item.name not in replaced
+        if key in op.def_items
+        and item.kind != "outputs"
+        and not (item.kind == "inputs" and item.name in replaced)
     ]
     named = {"x": items[0]} if items and items[0].kind == "inputs" else {}
     named |= {parameter_name(item.name): item for item in items} | {item.name: item for item in items}
@@ -95,8 +103,9 @@ def signature(function: Function, op: Op) -> Signature:
     for name, parameter in inspect.signature(function).parameters.items():
         required = parameter.default is parameter.empty
         if item := named.get(name):
-            slots = (*stand_ins.get(item.name, ()), item.name) if item.kind == "attrs" else ()
-            slots = tuple(slot for slot in slots if slot != item.name or ("inputs", slot) not in op.def_items)
+            slots = stand_ins.get(item.name, ()) if item.kind == "attrs" else ()
+            if item.kind == "attrs" and ("inputs", item.name) not in op.def_items:
+                slots += (item.name,)
             parameters.append(Parameter(name, item, slots, None if required else parameter.default))
         elif required:
             unmatched.append(name)

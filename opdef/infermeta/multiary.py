@@ -3,7 +3,7 @@
 from functools import reduce
 
 from opdef.graph.meta import MetaTensor
-from opdef.infermeta.dims import common_dtype, join, ranked, replaced, total, unknown
+from opdef.infermeta.dims import broadcast, common_dtype, join, ranked, replaced, total, unknown
 from opdef.infermeta.enforce import InvalidArgument, enforce, enforce_axis, enforce_one_of
 from opdef.infermeta.ternary import channels_of, check_sizes, statistic
 
@@ -43,6 +43,11 @@ def concat(x: list[MetaTensor], axis: int | None) -> MetaTensor:
 def meshgrid(x: list[MetaTensor]) -> list[MetaTensor]:
     enforce(all((tensor.rank or 0) <= 1 for tensor in x), "its inputs must be 0-D or 1-D")
     return [MetaTensor([tensor.size for tensor in x], common_dtype(*x))] * len(x)
+
+
+def broadcast_tensors(x: list[MetaTensor]) -> list[MetaTensor]:
+    shape = reduce(broadcast, (tensor.shape for tensor in x))
+    return [MetaTensor(shape, tensor.dtype) for tensor in x]
 
 
 def einsum(operands: list[MetaTensor]) -> MetaTensor:

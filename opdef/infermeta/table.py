@@ -27,6 +27,7 @@ _OPS: dict[Function, str] = {
     unary.pixel_unshuffle: "pixel_unshuffle",
     unary.predicate: "isfinite_v2 isinf_v2 isnan_v2 logical_not",
     unary.real_valued: "exp expm1 log log10 log1p log2",
+    unary.sequence_mask: "sequence_mask",
     unary.shape: "shape",
     unary.shape64: "shape64",
     unary.shuffle_channel: "shuffle_channel",
@@ -39,7 +40,7 @@ _OPS: dict[Function, str] = {
         pow reciprocal relu relu6 roll round rsqrt scale selu set_value share_data sigmoid sign silu sin
         sinh softplus softshrink softsign sqrt square stanh swish tan tanh tanh_shrink thresholded_relu
         tril_triu trunc
-        index_put lrn rrelu pir::assign_out_ pir::share_data
+        index_put lrn put_along_axis rint rrelu scatter scatter_nd_add pir::assign_out_ pir::share_data
     """,
     unary.unchanged_check_axis: "log_softmax norm softmax",
     unary.where_index: "where_index",
@@ -66,7 +67,7 @@ _OPS: dict[Function, str] = {
     reduction.mean: "mean",
     reduction.p_norm: "p_norm",
     reduction.reduce_listed: "reduce_amax reduce_amin",
-    reduction.reduce: "reduce_max reduce_mean reduce_min reduce_prod",
+    reduction.reduce: "frobenius_norm reduce_max reduce_mean reduce_min reduce_prod",
     reduction.reduce_logical: "reduce_all reduce_any",
     reduction.reduce_sum: "reduce_sum",
     binary.atan2: "atan2",
@@ -78,24 +79,29 @@ _OPS: dict[Function, str] = {
     binary.elementwise: """
         bitwise_and bitwise_or bitwise_xor elementwise_add elementwise_div elementwise_floordiv
         elementwise_fmax elementwise_fmin elementwise_max elementwise_min elementwise_mod elementwise_mul
-        elementwise_pow elementwise_sub
+        elementwise_pow elementwise_sub elementwise_heaviside copysign
     """,
     binary.embedding: "lookup_table_v2",
     binary.embedding_v1: "lookup_table",
     binary.equal_all: "equal_all",
+    binary.allclose: "allclose",
+    binary.isclose: "isclose",
     binary.expand_as: "expand_as_v2",
     binary.gather: "gather",
     binary.gather_nd: "gather_nd",
     binary.index_select: "index_select",
+    binary.index_sample: "index_sample",
     binary.masked_select: "masked_select",
     binary.matmul: "matmul_v2",
     binary.matmul_v1: "matmul",
     binary.mul: "mul",
     binary.mv: "mv",
     binary.prelu: "prelu",
+    binary.swiglu: "swiglu",
     binary.take_along_axis: "take_along_axis",
     ternary.addmm: "addmm",
     ternary.affine_channel: "affine_channel",
+    ternary.baddbmm: "baddbmm",
     ternary.fc: "fc",
     ternary.group_norm: "group_norm",
     ternary.instance_norm: "instance_norm",
@@ -106,22 +112,27 @@ _OPS: dict[Function, str] = {
     ternary.where: "where",
     multiary.add_n: "sum",
     multiary.batch_norm: "batch_norm",
+    multiary.broadcast_tensors: "broadcast_tensors",
     multiary.concat: "concat",
     multiary.einsum: "einsum",
     multiary.meshgrid: "meshgrid",
     multiary.rnn: "rnn pir::rnn",
     multiary.select_input: "select_input",
     multiary.stack: "stack",
+    windows.affine_grid: "affine_grid",
     windows.conv: "conv2d conv3d depthwise_conv2d",
     windows.conv_transpose: "conv2d_transpose conv3d_transpose depthwise_conv2d_transpose",
     windows.fractional_pool: "fractional_max_pool2d fractional_max_pool3d",
+    windows.grid_sample: "grid_sampler",
     windows.interpolate: """
         bicubic_interp_v2 bilinear_interp bilinear_interp_v2 linear_interp_v2 nearest_interp
         nearest_interp_v2 trilinear_interp_v2
     """,
+    windows.lp_pool: "lp_pool2d",
     windows.pool: "pool2d pool3d",
     windows.pool_with_index: "max_pool2d_with_index max_pool3d_with_index",
     windows.unfold: "unfold",
+    windows.unpool: "unpool",
 }
 
 

@@ -1,7 +1,7 @@
 """InferMeta functions of ops with three inputs."""
 
 from opdef.graph.meta import Dim, MetaTensor
-from opdef.infermeta.binary import matmul, mul
+from opdef.infermeta.binary import bmm, matmul, mul
 from opdef.infermeta.dims import broadcast, channels_last, common_dtype, product, ranked
 from opdef.infermeta.enforce import enforce, enforce_eq, enforce_ge, enforce_one_of
 
@@ -23,10 +23,16 @@ def lerp(x: MetaTensor, y: MetaTensor, weight: MetaTensor) -> MetaTensor:
 
 def addmm(input: MetaTensor, X: MetaTensor, y: MetaTensor) -> MetaTensor:
     out = matmul(MetaTensor(ranked(X, 2, "X"), X.dtype), MetaTensor(ranked(y, 2, "Y"), y.dtype))
-    enforce(
-        not out.conflicts(MetaTensor(broadcast(out.shape, input.shape))),
-        f"Input {input} does not broadcast to {out}",
-    )
+    return _plus(out, "Input", input)
+
+
+def baddbmm(input: MetaTensor, X: MetaTensor, y: MetaTensor) -> MetaTensor:
+    return _plus(bmm(X, y), "Input", input)
+
+
+def _plus(out: MetaTensor, name: str, term: MetaTensor) -> MetaTensor:
+    fits = not out.conflicts(MetaTensor(broadcast(out.shape, term.shape)))
+    enforce(fits, f"{name} {term} does not broadcast to {out}")
     return out
 
 
@@ -40,12 +46,7 @@ def fc(
 
 
 def linear(x: MetaTensor, weight: MetaTensor, bias: MetaTensor, transpose_weight: bool) -> MetaTensor:
-    out = matmul(x, weight, trans_y=transpose_weight)
-    enforce(
-        not out.conflicts(MetaTensor(broadcast(out.shape, bias.shape))),
-        f"bias {bias} does not broadcast to {out}",
-    )
-    return out
+    return _plus(matmul(x, weight, trans_y=transpose_weight), "bias", bias)
 
 
 def check_sizes(size: Dim, **tensors: MetaTensor | None) -> None:

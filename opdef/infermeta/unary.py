@@ -74,6 +74,12 @@ def one_hot(x: MetaTensor, depth: int | None, dtype: int) -> MetaTensor:
     return MetaTensor(None if x.shape is None else (*x.shape, depth), dtype_of(dtype))
 
 
+def sequence_mask(x: MetaTensor, maxlen: int | None, out_dtype: int) -> MetaTensor:
+    """A negative `maxlen` stands for the largest element."""
+    length = None if maxlen is None or maxlen < 0 else maxlen
+    return MetaTensor(None if x.shape is None else (*x.shape, length), dtype_of(out_dtype))
+
+
 def where_index(x: MetaTensor) -> MetaTensor:
     return MetaTensor((None, x.rank), "int64")
 

@@ -31,7 +31,10 @@ def with_xshape(function: Callable[P, MetaTensor]) -> Callable[P, tuple[MetaTens
 
 
 def reshape(x: MetaTensor, shape: Ints) -> MetaTensor:
-    """0 copies the input's dimension, and -1 takes what is left."""
+    """0 copies the input's dimension, and -1 takes what is left.
+
+    To an empty input, 0 means 0. An input that is not known to be empty is taken to have elements.
+    """
     if shape is None:
         return MetaTensor(None, x.dtype)
     enforce(list(shape).count(-1) <= 1, f"shape may have one -1, but is {shape}")

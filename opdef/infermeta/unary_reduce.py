@@ -24,9 +24,13 @@ def reduce(x: MetaTensor, dim: Ints, keep_dim: bool, reduce_all: bool) -> MetaTe
     return MetaTensor(dims, x.dtype)
 
 
-def reduce_listed(x: MetaTensor, dim: Ints, keep_dim: bool) -> MetaTensor:
-    """For reduce_amax and reduce_amin, where Paddle does not read reduce_all."""
-    return reduce(x, dim, keep_dim, False)
+def reduce_listed(x: MetaTensor, dim: Ints, keep_dim: bool, reduce_all: bool) -> MetaTensor:
+    """Paddle sizes amax and amin by `dim` but fills them by `reduce_all`, so the two must agree."""
+    enforce(
+        not (reduce_all and dim) or x.rank in (None, 0, len(dim or ())),
+        f"reduce_all is True, but dim {dim} leaves out an axis of {x}",
+    )
+    return reduce(x, dim, keep_dim, reduce_all)
 
 
 def reduce_sum(x: MetaTensor, dim: Ints, keep_dim: bool, reduce_all: bool, out_dtype: int) -> MetaTensor:

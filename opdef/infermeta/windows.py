@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdef.graph.meta import Dim, MetaTensor, Shape
-from opdef.infermeta.dims import Ints, channels_last, common_dtype, product, ranked
+from opdef.infermeta.dims import Ints, channels_last, common_dtype, product, ranked, same
 from opdef.infermeta.enforce import enforce, enforce_eq, enforce_ge, enforce_one_of
 from opdef.infermeta.fractional import fractional_max_pool
 from opdef.infermeta.nullary import Numbers
@@ -205,6 +205,41 @@ def pool_with_index(
 ) -> tuple[MetaTensor, MetaTensor]:
     out = pool(x, ksize, strides, paddings, ceil_mode, global_pooling, adaptive)
     return out, MetaTensor(out.shape, "int32")
+
+
+def lp_pool(
+    x: MetaTensor,
+    kernel_size: Ints,
+    strides: list[int],
+    paddings: list[int],
+    ceil_mode: bool,
+    global_pooling: bool,
+    adaptive: bool,
+    data_format: str,
+    padding_algorithm: str,
+) -> MetaTensor:
+    window = kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive
+    return pool(x, *window, data_format, "avg", padding_algorithm)
+
+
+def unpool(x: MetaTensor, output_size: Ints) -> MetaTensor:
+    batch, channels, _ = _parts(x, 2, False)
+    sizes = [None, None] if output_size is None else output_size
+    enforce_eq(len(sizes), 2, f"output_size must be 2 numbers, but is {output_size}")
+    return MetaTensor((batch, channels, *sizes), x.dtype)
+
+
+def affine_grid(theta: MetaTensor, output_shape: Ints) -> MetaTensor:
+    enforce(not theta.conflicts(MetaTensor((None, 2, 3))), f"Theta must be [N, 2, 3], but is {theta}")
+    sizes = [None] * 4 if output_shape is None else output_shape
+    enforce_eq(len(sizes), 4, f"output_shape must be 4 numbers, but is {output_shape}")
+    return MetaTensor((ranked(theta, 3, "Theta")[0], *sizes[2:], 2), theta.dtype)
+
+
+def grid_sample(x: MetaTensor, grid: MetaTensor) -> MetaTensor:
+    (batch, channels, _), (count, *sizes, coordinates) = _parts(x, 2, False), ranked(grid, 4, "Grid")
+    enforce_eq(coordinates, 2, f"Grid must end in an axis of 2, but is {grid}")
+    return MetaTensor((same(batch, count, "the batch sizes"), channels, *sizes), common_dtype(x, grid))
 
 
 def fractional_pool(

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from opdef.errors import InputError
-from opdef.infermeta.binding import TENSOR_ATTRS, Function, signature
+from opdef.infermeta.binding import Function, signature
 from opdef.infermeta.table import INFERMETA, qualified
 from opdef.registry import PADDLE, Op, current_registry
 
@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Function)
 
 # The parameter through which a kernel gets what InferMeta found for its first output.
 OUT = "out"
+# The one through which it gets the tensor array that a legacy op writes into without listing it as an input.
+OVERWRITTEN = "overwritten"
 
 
 class Kernel(NamedTuple):
@@ -70,7 +72,7 @@ def built_in(types: str, ignores: str = "", **only: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for key in map(qualified, types.split()):
-            _BUILT_IN[key] = Kernel(function, tuple(ignores.split()), tuple(only.items()), INFERMETA[key])
+            _BUILT_IN[key] = Kernel(function, tuple(ignores.split()), tuple(only.items()), INFERMETA.get(key))
         return function
 
     return register
@@ -98,7 +100,7 @@ def mismatch(entry: Kernel, op: Op) -> str:
 @lru_cache(maxsize=4096)
 def _mismatch(function: Function, infer: Function | None, listed: tuple[str, ...], op: Op) -> str:
     own = signature(function, op)
-    parameters, unmatched = own.parameters, list(own.unmatched)
+    parameters, unmatched = own.parameters, [name for name in own.unmatched if name != OVERWRITTEN]
     if infer is not None:
         unmatched += signature(infer, op).unmatched
         if OUT in own.unmatched:
@@ -106,9 +108,7 @@ def _mismatch(function: Function, infer: Function | None, listed: tuple[str, ...
             unmatched.remove(OUT)
             parameters += tuple(p for p in signature(infer, op).parameters if p.item.kind == "attrs")
     covered = {parameter.item.key for parameter in parameters}
-    for name, slots in TENSOR_ATTRS.get(op.type, {}).items():
-        if ("attrs", name) in covered:
-            covered.update(("inputs", slot) for slot in slots)
+    covered.update(("inputs", slot) for parameter in parameters for slot in parameter.slots)
     left_out = [
         f"{'input' if kind == 'inputs' else 'attribute'} {name}"
         for kind, name in op.def_items

@@ -18,9 +18,11 @@ from opdef.registry import PADDLE
 from opdef.runtime.devices import array_module, to_host
 from opdef.runtime.dispatch import find_kernel
 from opdef.runtime.feeds import checked_inputs, undeclared_sizes
-from opdef.runtime.steps import Call, Frame, refusals
+from opdef.runtime.steps import Call, Frame, TensorArray, refusals
 
 MAX_ITERATIONS = 100_000  # turns of all loops together, in one run
+
+_FAILURES = (OpdefError, MemoryError, RuntimeError, *MALFORMED)  # CUDA's are RuntimeErrors
 
 
 class _NodeError(InputError):
@@ -84,6 +86,8 @@ class Executor:
         for name, result in zip(self._names, results, strict=True):
             if result is None:
                 raise InputError(f"{self._place}nothing has set {name!r} in this run")
+            if isinstance(result, TensorArray):
+                raise UnsupportedError(f"{self._place}{name!r} is a tensor array; an output must be a tensor")
         return {name: to_host(result) for name, result in zip(self._names, results, strict=True)}
 
     def _find(self, graph: Graph, names: list[str]) -> list[Value]:
@@ -104,7 +108,7 @@ def evaluate_node(node: Node) -> list[Array | None]:
     try:
         with np.errstate(all="ignore"):
             return compute(_Run(frame, MAX_ITERATIONS))
-    except (OpdefError, MemoryError, *MALFORMED) as error:
+    except _FAILURES as error:
         raise _unwrapped(_blame(node, error), "") from error
 
 
@@ -179,7 +183,7 @@ def _run_plan(plan: _Plan, run: _Run, arguments: Sequence[Any]) -> list[Any]:
                 if results[index] is None and not node.blocks:
                     raise UnsupportedError(f"its kernel does not compute the output {value.name!r}")
                 frame[value] = results[index]
-        except (OpdefError, MemoryError, *MALFORMED) as error:
+        except _FAILURES as error:
             raise _blame(node, error)  # noqa: B904 - `_blame` sets the cause
         del results
         for value in freed:

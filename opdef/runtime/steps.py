@@ -1,18 +1,28 @@
 """One node of a Paddle graph, ready to run: InferMeta, then the kernel."""
 
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from opdef.errors import InputError
 from opdef.graph.ir import Node, Value
-from opdef.graph.meta import MetaTensor
+from opdef.graph.meta import Array, MetaTensor
+from opdef.graph.paddle.legacy.blocks import IMPLICIT
 from opdef.infermeta.binding import Binding, by_output, signature
 from opdef.infermeta.support import obstacles
 from opdef.registry import Op
-from opdef.runtime.dispatch import OUT, Kernel, mismatch
+from opdef.runtime.dispatch import OUT, OVERWRITTEN, Kernel, mismatch
 
 # None stands for a value that a branch which did not run would have set.
 Frame = dict[Value, Any]
+
+
+@dataclass(frozen=True)
+class TensorArray:
+    """A list of tensors, held in one value. InferMeta sees it as a tensor of which nothing is known."""
+
+    items: tuple[Array, ...] = ()
+    shape = dtype = None
 
 
 def refusals(node: Node, op: Op, kernel: Kernel) -> list[str]:
@@ -40,7 +50,11 @@ class Call:
         self.inputs, self.outputs = node.input_values, node.output_values
         self.binding = Binding(kernel.function, op, node)
         self.infer = Binding(kernel.infer, op, node) if kernel.infer else None
-        self.takes_out = OUT in signature(kernel.function, op).unmatched
+        unmatched = signature(kernel.function, op).unmatched
+        self.takes_out = OUT in unmatched
+        if OVERWRITTEN in unmatched:
+            implicit = (values[0] for slot, values in node.inputs.items() if slot.startswith(IMPLICIT))
+            self.binding.tensors += [(OVERWRITTEN, value) for value in implicit]
         self.has_one_output = len(self.outputs) == 1 and op.schemas[-1].names("outputs")[0] in node.outputs
         # The shapes and dtypes of the last run, and what InferMeta made of them.
         self.inferred: tuple[object, Any, list[MetaTensor | None]] = (None, None, [None] * len(self.outputs))
@@ -72,8 +86,8 @@ class Call:
         return first, metas
 
     def _conform(self, result: Any, meta: MetaTensor | None) -> Any:
-        if result is None:
-            return None
+        if result is None or isinstance(result, TensorArray):
+            return result
         array = self.xp.asarray(result, meta.dtype if meta else None)
         if meta and array.shape != meta.shape and meta.conflicts(MetaTensor.of(array)):
             raise InputError(f"its kernel gave {MetaTensor.of(array)}, but InferMeta expects {meta}")

@@ -190,6 +190,8 @@ def reductions():
         ["sum", "mean", "max", "min", "prod", "amax", "amin", "all", "any"], choices, BOTH
     ):
         x = bools(2, 3, 2) if name in ("all", "any") else f(2, 3, 4)
+        if every and name in ("amax", "amin"):  # with fewer axes, Paddle leaves the result unfilled
+            dim = [0, 1, 2]
         yield case(f"reduce_{name}", x, dim=dim, keep_dim=keep, reduce_all=every)
     for name, x in product(
         ("sum", "mean", "max", "prod"), (f(), f(5), ints(3, 2), ints(3, 2, dtype="int32"))
@@ -722,10 +724,48 @@ def others():
         yield case("index_put", inputs, "out", accumulate=accumulate)
 
 
+def rarities():
+    x = f(2, 3, 5, 6)
+    yield case("rint", {"x": f32(0.5, 1.5, -2.5, 0.7)}, "out")
+    yield from (case("swiglu", {"x": x} | y, "out") for y in ({}, {"y": f(2, 3, 5, 6)}))
+    yield case("elementwise_heaviside", {"X": f32(-1, 0, 2), "Y": f(2, 3)})
+    yield case("copysign", {"x": x, "y": f(6)}, "out")
+    for name, nan in product(("isclose", "allclose"), BOTH):
+        pair = {"Input": f32(1, 100, np.nan, 0), "Other": f32(1.05, 101, np.nan, 0)}
+        yield case(name, pair, rtol="0.02", atol="0.1", equal_nan=nan)
+    yield case("isclose", pair | {"Rtol": np.array([0.03]), "Atol": np.array([0.0])})
+    yield case("broadcast_tensors", [f(3, 1), f(2, 1, 4)], {"Out": 2})
+    yield case("pad3d", f(1, 1, 3, 4, 5), paddings=[-1, 2, 1, -2, 0, 0], value=0.5)
+    yield case("baddbmm", {"Input": f(2, 1, 5), "X": f(2, 3, 4), "Y": f(2, 4, 5)}, Alpha=0.5, Beta=2.0)
+    yield from (case("frobenius_norm", x, dim=[1, -1], keep_dim=keep) for keep in BOTH)
+    yield case("index_sample", {"X": f(2, 5), "Index": ints(2, 7, low=0, high=5)})
+    for how in ("assign", "add"):
+        inputs = {"Input": f(3, 5), "Index": ints(2, 4, low=-5, high=5), "Value": f(3, 4)}
+        yield case("put_along_axis", inputs, "Result", Axis=1, Reduce=how)
+    for flag in BOTH:
+        yield case("scatter", {"X": f(4, 3), "Ids": i32(2, 0, 2), "Updates": f(3, 3)}, overwrite=flag)
+    yield case("scatter_nd_add", {"X": x, "Index": ints(7, 2, low=0, high=2), "Updates": f(7, 5, 6)})
+    yield from (case("sequence_mask", i32(3, 0, 1), "Y", maxlen=n, out_dtype=5) for n in (-1, 5))
+    for order, norm, padding in product(("NCHW", "NHWC"), (1.0, 2.5), (0, 1)):
+        window = {"kernel_size": [2, 3], "strides": [2, 2], "paddings": [padding] * 2, "ceil_mode": True}
+        inputs = {"x": positive(2, 3, 5, 6)}
+        yield case("lp_pool2d", inputs, "out", data_format=order, norm_type=norm, pooling_type="lp", **window)
+    pooled = {"X": f(1, 2, 2, 2), "Indices": i32(0, 3, 9, 19, 6, 2, 11, 12).reshape(1, 2, 2, 2)}
+    yield case("unpool", pooled, ksize=[2, 2], strides=[2, 2], unpooling_type="max", output_size=[4, 5])
+    for aligned in BOTH:
+        inputs = {"Theta": f(2, 2, 3)}
+        yield case("affine_grid", inputs, "Output", output_shape=[2, 1, 3, 4], align_corners=aligned)
+        for mode, padding in product(("bilinear", "nearest"), ("zeros", "border", "reflection")):
+            inputs = {"X": x, "Grid": f(2, 4, 7, 2) / 2}
+            yield case(
+                "grid_sampler", inputs, "Output", mode=mode, padding_mode=padding, align_corners=aligned
+            )
+
+
 FAMILIES = {
     family.__name__: list(family())
     for family in (
         activations, elementwise, reductions, layout, indexing, creation, linalg, normalization, convolution,
-        pooling, interpolation, recurrent, others,
+        pooling, interpolation, recurrent, others, rarities,
     )
 }  # fmt: skip

@@ -4,7 +4,7 @@ A kernel runs after its op's InferMeta function, so it trusts its arguments, and
 inferred dtype. It never writes into its inputs, and uses only what NumPy and CuPy both have.
 """
 
-from opdef.runtime.ops import (
+from opdef.runtime.ops import (  # noqa: F401
     activations,
     creation,
     elementwise,
@@ -14,10 +14,7 @@ from opdef.runtime.ops import (
     normalization,
     recurrent,
     reductions,
+    sampling,
+    tensor_arrays,
     windows,
 )
-
-__all__ = [
-    "activations", "creation", "elementwise", "indexing", "layout", "linalg", "normalization", "recurrent",
-    "reductions", "windows",
-]  # fmt: skip

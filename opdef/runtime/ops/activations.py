@@ -12,7 +12,7 @@ from opdef.runtime.dispatch import built_in
 
 _UFUNCS = {
     **{name: name for name in ("abs", "ceil", "cos", "cosh", "floor", "logical_not", "reciprocal", "sign")},
-    **{name: name for name in ("sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc")},
+    **{name: name for name in ("rint", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc")},
     **{name: name for name in ("exp", "expm1", "log", "log10", "log1p", "log2")},
     **{f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     **{f"{name}_v2": name for name in ("isfinite", "isinf", "isnan")},
@@ -160,6 +160,12 @@ def sigmoid(x: Array) -> Any:
 @built_in("silu swish")
 def silu(x: Array) -> Any:
     return x / (1 + namespace(x).exp(-x))
+
+
+@built_in("swiglu")
+def swiglu(x: Array, y: Array | None) -> Any:
+    gate, value = namespace(x).split(x, 2, -1) if y is None else (x, y)
+    return silu(gate) * value
 
 
 @built_in("logsigmoid")

@@ -54,6 +54,8 @@ _FUNCTIONS: dict[str, Callable[[Array, Array], Any]] = {
     "elementwise_min": _named("minimum"),
     "elementwise_fmax": _named("fmax"),
     "elementwise_fmin": _named("fmin"),
+    "elementwise_heaviside": _named("heaviside"),
+    "copysign": _named("copysign"),
     "equal": operator.eq,
     "not_equal": operator.ne,
     "less_than": operator.lt,
@@ -90,6 +92,16 @@ def atan2(x1: Array, x2: Array) -> Any:
 @built_in("equal_all")
 def equal_all(x: Array, y: Array) -> Any:
     return x.shape == y.shape and (x == y).all()
+
+
+@built_in("isclose")
+def isclose(x: Array, other: Array, rtol: str | float, atol: str | float, equal_nan: bool) -> Any:
+    return namespace(x).isclose(x, other, float(rtol), float(atol), equal_nan)
+
+
+@built_in("allclose")
+def allclose(x: Array, other: Array, rtol: str | float, atol: str | float, equal_nan: bool) -> Any:
+    return isclose(x, other, rtol, atol, equal_nan).all()
 
 
 @built_in("sum")

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from opdef.graph.meta import Array, MetaTensor
+from opdef.infermeta.enforce import enforce_one_of
 from opdef.infermeta.unary_layout import bounds
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
+from opdef.runtime.ops import tensor_arrays
 from opdef.runtime.ops.creation import dims
+from opdef.runtime.steps import TensorArray
 
 
 def _region(
@@ -36,8 +39,15 @@ def strided_slice(
 
 @built_in("slice", ignores="infer_flags")
 def slice_(
-    x: Array, axes: list[int], starts: list[int], ends: list[int], decrease_axis: list[int], out: MetaTensor
-) -> Array:
+    x: Array | TensorArray,
+    axes: list[int],
+    starts: list[int],
+    ends: list[int],
+    decrease_axis: list[int],
+    out: MetaTensor,
+) -> Any:
+    if isinstance(x, TensorArray):
+        return tensor_arrays.pick(x, starts) if decrease_axis else tensor_arrays.cut(x, starts, ends)
     return strided_slice(x, axes, starts, ends, [1] * len(axes), decrease_axis, out)
 
 
@@ -96,18 +106,47 @@ def gather_nd(x: Array, index: Array, out: MetaTensor) -> Any:
     return namespace(x).broadcast_to(x[tuple(picks)], dims(out))
 
 
-@built_in("take_along_axis")
-def take_along_axis(x: Array, index: Array, axis: int) -> Any:
-    if not x.ndim:
-        return x
+def _along(x: Array, index: Array, axis: int) -> list[Array]:
     picks = list(namespace(x).ix_(*(namespace(x).arange(size) for size in index.shape)))
     picks[axis] = _checked(index, x.shape[axis], -x.shape[axis])
-    return x[tuple(picks)]
+    return picks
+
+
+@built_in("take_along_axis")
+def take_along_axis(x: Array, index: Array, axis: int) -> Any:
+    return x[tuple(_along(x, index, axis))] if x.ndim else x
+
+
+@built_in("index_sample")
+def index_sample(x: Array, index: Array) -> Any:
+    return take_along_axis(x, _checked(index, x.shape[1], 0), 1)
+
+
+@built_in("put_along_axis", Include_self=True)
+def put_along_axis(x: Array, index: Array, value: Array, axis: int, reduce: str) -> Array:
+    enforce_one_of("Reduce", reduce, ("assign", "add"))
+    return index_put(x, _along(x, index, axis), value[tuple(map(slice, index.shape))], reduce == "add")
+
+
+@built_in("scatter")
+def scatter(x: Array, ids: Array, updates: Array, overwrite: bool) -> Array:
+    """Without `overwrite`, a row becomes the sum of its updates."""
+    rows = [ids.reshape(-1)]
+    if not overwrite:
+        x = index_put(x, rows, namespace(x).zeros((), x.dtype), False)
+    return index_put(x, rows, updates, not overwrite)
+
+
+@built_in("scatter_nd_add")
+def scatter_nd_add(x: Array, index: Array, updates: Array) -> Array:
+    return index_put(x, [index[..., axis] for axis in range(index.shape[-1])], updates, True)
 
 
 @built_in("index_put")
 def index_put(x: Array, indices: list[Array], value: Array, accumulate: bool) -> Array:
     result = x.copy()
+    if all(index.dtype.kind != "b" for index in indices):
+        indices = [_checked(index, size, -size) for index, size in zip(indices, x.shape, strict=False)]
     if accumulate:
         namespace(x).add.at(result, tuple(indices), value)
     else:
@@ -144,3 +183,8 @@ def embedding(ids: Array, w: Array, padding_idx: int, out: MetaTensor) -> Any:
 @built_in("one_hot_v2", ignores="dtype allow_out_of_range")
 def one_hot(x: Array, depth: int) -> Any:
     return _checked(x, depth, 0)[..., None] == namespace(x).arange(depth)
+
+
+@built_in("sequence_mask")
+def sequence_mask(x: Array, maxlen: int, out: MetaTensor) -> Any:
+    return (namespace(x).arange(int(x.max()) if maxlen < 0 else maxlen) < x[..., None]).astype(out.dtype)

@@ -47,6 +47,11 @@ def expand(x: Array, out: MetaTensor) -> Any:
     return namespace(x).broadcast_to(x, dims(out))
 
 
+@built_in("broadcast_tensors")
+def broadcast_tensors(x: list[Array]) -> list[Array]:
+    return list(namespace(x[0]).broadcast_arrays(*x))
+
+
 @built_in("tile")
 def tile(x: Array, repeat_times: list[int]) -> Any:
     return namespace(x).tile(x, repeat_times)
@@ -88,7 +93,12 @@ def tril_triu(x: Array, diagonal: int, lower: bool) -> Any:
 
 
 def _pad(x: Array, paddings: list[Any], mode: str, **options: Any) -> Any:
-    return namespace(x).pad(x, list(zip(paddings[::2], paddings[1::2], strict=True)), mode, **options)
+    """A negative padding cuts, after the others have been added."""
+    pairs = list(zip(paddings[::2], paddings[1::2], strict=True))
+    padded = namespace(x).pad(
+        x, [(max(before, 0), max(after, 0)) for before, after in pairs], mode, **options
+    )
+    return padded[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
 
 
 @built_in("pad")

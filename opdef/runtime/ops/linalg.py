@@ -59,7 +59,7 @@ def linear(x: Array, weight: Array, bias: Array, transpose_weight: bool) -> Any:
     return matmul(x, weight, trans_y=transpose_weight) + bias
 
 
-@built_in("addmm")
+@built_in("addmm baddbmm")
 def addmm(input: Array, X: Array, y: Array, beta: float, alpha: float) -> Any:
     return beta * input + alpha * (X @ y)
 

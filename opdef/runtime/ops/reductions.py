@@ -28,10 +28,11 @@ def _mean(x: Array, axes: Axes) -> Any:
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Any]] = {
     "reduce_all": lambda x, axes: x.all(axes),
     "reduce_any": lambda x, axes: x.any(axes),
-    "reduce_max": lambda x, axes: x.max(axes),
-    "reduce_min": lambda x, axes: x.min(axes),
+    "reduce_max reduce_amax": lambda x, axes: x.max(axes),
+    "reduce_min reduce_amin": lambda x, axes: x.min(axes),
     "reduce_prod": lambda x, axes: x.prod(axes),
     "reduce_mean": _mean,
+    "frobenius_norm": lambda x, axes: _sum(x * x, axes) ** 0.5,
 }
 
 
@@ -49,16 +50,6 @@ for _ops, _function in _REDUCTIONS.items():
 @built_in("reduce_sum", ignores="in_dtype")
 def reduce_sum(x: Array, dim: list[int], reduce_all: bool, out: MetaTensor) -> Any:
     return _sum(x.astype(out.dtype, copy=False), reduced_axes(x.ndim, dim, reduce_all)).reshape(dims(out))
-
-
-@built_in("reduce_amax", ignores="in_dtype out_dtype reduce_all")
-def reduce_amax(x: Array, dim: list[int], keep_dim: bool) -> Any:
-    return x.max(reduced_axes(x.ndim, dim), keepdims=keep_dim)
-
-
-@built_in("reduce_amin", ignores="in_dtype out_dtype reduce_all")
-def reduce_amin(x: Array, dim: list[int], keep_dim: bool) -> Any:
-    return x.min(reduced_axes(x.ndim, dim), keepdims=keep_dim)
 
 
 @built_in("mean")

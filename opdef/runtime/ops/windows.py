@@ -1,5 +1,6 @@
 """Convolution, pooling and interpolation: from Paddle's attributes to the array kernels' bounds."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from opdef.kernels.arrays import namespace
 from opdef.kernels.randomness import draw_u
 from opdef.runtime.dispatch import built_in
 from opdef.runtime.ops.creation import dims
+from opdef.runtime.ops.indexing import put_along_axis
 
 
 def _spatial(shape: tuple[int, ...], last: bool) -> tuple[int, ...]:
@@ -119,6 +121,35 @@ def pool(
     if pooling_type == "max":
         return pooling.max_pool(x, bounds, channels_last=last)
     return pooling.avg_pool(x, bounds, channels_last=last, count_padding=not exclusive)
+
+
+@built_in("lp_pool2d", ignores="pooling_type exclusive", global_pooling=False, adaptive=False)
+def lp_pool(
+    x: Array,
+    kernel_size: list[int],
+    strides: list[int],
+    paddings: list[int],
+    data_format: str,
+    padding_algorithm: str,
+    norm_type: float,
+    out: MetaTensor,
+) -> Any:
+    enforce(norm_type and math.isfinite(norm_type), f"norm_type must be finite and not 0, but is {norm_type}")
+    last = channels_last(data_format)
+    sizes, counts = _spatial(x.shape, last), _spatial(dims(out), last)
+    bounds = _pool_windows(sizes, counts, kernel_size, strides, paddings, padding_algorithm, False)
+    areas = namespace(x).asarray(np.outer(*(along.lengths for along in bounds)), x.dtype)
+    means = pooling.avg_pool(x**norm_type, bounds, channels_last=last)
+    areas = areas[..., None] if last else areas
+    return namespace(x).where(areas > 0, means * areas, 0) ** (1 / norm_type)
+
+
+@built_in("unpool", ignores="ksize strides paddings", unpooling_type="max", data_format="NCHW")
+def unpool(x: Array, indices: Array, out: MetaTensor) -> Array:
+    batch, channels, height, width = dims(out)
+    rows = (batch * channels, math.prod(x.shape[2:]))
+    zeros = namespace(x).zeros((batch * channels, height * width), x.dtype)
+    return put_along_axis(zeros, indices.reshape(rows), x.reshape(rows), 1, "assign").reshape(dims(out))
 
 
 @built_in("max_pool2d_with_index max_pool3d_with_index")

@@ -98,8 +98,8 @@ class Emitter:
         """The tensors of a list, or the one tensor."""
         return self.op("0.split", {}, [ref], ref.type["D"]) if ref.type["#"] == syntax.LIST else [ref]
 
-    def constant(self, value: Any, form: str, narrow: bool) -> Ref:
-        """A mutable operand. `narrow` says that the op computes in float32 or less."""
+    def constant(self, value: Any, form: str, single: bool) -> Ref:
+        """A mutable operand. `single` makes a scalar float32."""
         value = np.asarray(value).tolist()
         if form == "intarray":
             items = value if isinstance(value, list) else [value]
@@ -109,9 +109,7 @@ class Emitter:
                 {"value": encode(items, "i64[]")},
             )
         elif isinstance(value, int | float):
-            with np.errstate(over="ignore"):
-                is_single = isinstance(value, float) and (narrow or float(np.float32(value)) == value)
-            tag, meta = "1.full", MetaTensor([1], "float32" if is_single else np.asarray(value).dtype)
+            tag, meta = "1.full", MetaTensor([1], "float32" if single else np.asarray(value).dtype)
             attrs = {"shape": encode([1], "intarray"), "value": encode(value)}
         else:
             raise UnsupportedError(f"{value!r:.60} cannot be written as a PIR scalar")

@@ -77,6 +77,15 @@ class Op:
         self.outputs = _by_name(self.signature.outputs, self.results)
         self.overwrites = {} if keeps_statistics(name, self.attrs) else self.signature.inplace
 
+    @property
+    def unlisted_attrs(self) -> set[str]:
+        return self.attrs.keys() - self.signature.attrs.keys()
+
+    @property
+    def is_stored(self) -> bool:
+        """For a parameter, whether the weights file holds it. Paddle only makes room for the others."""
+        return field(self.json, "OA", list, [])[:1] != [0]
+
     def located(self, error: OpdefError) -> OpdefError:
         return _located(error, self.place, self.tag)
 

@@ -13,15 +13,15 @@ import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
-from opdef.graph.paddle.dtypes import DTYPES
+from opdef.graph.paddle.dtypes import DTYPES, dtype_code
 from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.outline import Block, Op, outline
 from opdef.graph.paddle.pir.sharing import Cell, pin_needed_copies
 from opdef.graph.paddle.pir.signatures import MUTABLE, out_of_place
 from opdef.graph.paddle.pir.syntax import Json, field
 from opdef.graph.paddle.pir.translate import to_legacy
-from opdef.graph.paddle.rules import Names
-from opdef.registry import PIR
+from opdef.graph.paddle.rules import Names, dims_of
+from opdef.registry import PADDLE, PIR
 
 # Attributes that say nothing about the result. They stay in the origin.
 BOOKKEEPING = frozenset({
@@ -52,7 +52,7 @@ class _Reader:
         self.depth = 0
         self.visible: set[int] = set()
         self.weights: dict[str, Cell] = {}
-        self.inputs: set[str] = set()
+        self.inputs: set[str] = set()  # with the parameters that are not stored
         self.fetches: list[tuple[int, str, Value, Json]] = []
         self.absorbed: dict[Node, None] = {}  # constants that became attributes
         self.names = Names(name for op in root.walk() if (name := op.declares) is not None)
@@ -132,13 +132,17 @@ class _Reader:
             self.fetches.append((column, name, cell.value, op.json))
             self.define(id, Cell(cell.value))
             return True
-        if name in self.inputs or (name in self.weights and op.tag != "p"):
+        if name in self.inputs or (name in self.weights and not (op.tag == "p" and op.is_stored)):
             raise InputError(f"the name {name!r} is declared twice")
         value = Value(name, syntax.meta_of(type), origin=ValueOrigin(type, op.json))
         cell = Cell(value)
         if op.tag != "p":
             self.inputs.add(name)
             graph.inputs.append(value)
+        elif not op.is_stored:
+            self.inputs.add(name)
+            attrs = {"shape": dims_of(value.meta), "dtype": dtype_code(value.meta.dtype)}
+            graph.add(Node(PADDLE, "empty", {}, {"Out": (value,)}, attrs, origin=op))
         elif (cell := self.weights.setdefault(name, cell)).value is value:
             cell.weight = name
             self.root.weights[value] = None

@@ -1,6 +1,6 @@
 """A node between PIR's names and the legacy names that the IR uses."""
 
-from collections.abc import Mapping
+from collections.abc import Container
 from typing import Any
 
 from opdef.errors import UnsupportedError
@@ -10,6 +10,7 @@ from opdef.graph.paddle.pir.signatures import MUTABLE, Legacy, Signature, counte
 from opdef.registry import PADDLE, PIR, Op
 
 _RANGES = ("range", "range_v2")
+TOLERANCES = {"rtol": "1e-5", "atol": "1e-8"}  # Text in the legacy format, and float64 in PIR.
 
 # Legacy attributes that only repeat an input's dtype. PIR leaves them out.
 _DTYPE_OF_INPUT = {"cast": ("in_dtype", "X"), "set_value": ("dtype", "Input")}
@@ -31,13 +32,16 @@ def to_legacy(node: Node, found: Signature, lists: frozenset[str]) -> None:
     for name, value in attrs.items():
         if type(value) in (bool, int, float) and (item := items.get(("attrs", name))):
             attrs[name] = _converted(value, item.type)
+    per_axis = [-1] * len(axes) if isinstance(axes := attrs.get("axes"), list) else []
     for name, slots in legacy.tensors.items():  # Paddle wants the attribute even where a tensor overrides it.
         item = items.get(("attrs", legacy.names[name]))
         if item and not item.optional and not inputs.keys().isdisjoint(slots.values()):
-            attrs[item.name] = [] if item.type.endswith("S") else _converted(0, item.type)
+            attrs[item.name] = list(per_axis) if item.type.endswith("S") else _converted(0, item.type)
     node.attrs = attrs | legacy.fixed
     if "SectionsTensorList" in inputs:  # Paddle counts the outputs by the attribute.
         node.attrs["sections"] = [-1] * len(inputs["SectionsTensorList"])
+    if node.type == "strided_slice":
+        node.attrs["infer_flags"] = per_axis  # Paddle reads one for each axis, without checking.
     if node.type in _RANGES:
         del node.attrs["dtype"]
     if node.type in _DTYPE_OF_INPUT:
@@ -55,17 +59,19 @@ def _keeps_dtype(node: Node) -> bool:
     )
 
 
-def _converted(number: float, type: str) -> float:
+def _converted(number: float, type: str) -> float | str:
     """A PIR scalar has no fixed type."""
+    if type == "STRING":
+        return repr(number)
     if type in ("FLOAT", "FLOAT64") and float(number) == number:
         return float(number)
     return int(number) if type in ("INT", "LONG") and float(number).is_integer() else number
 
 
-def to_pir(node: Node, known: Mapping[str, Any]) -> tuple[Node, Signature, set[str]]:
+def to_pir(node: Node, unlisted: Container[str]) -> tuple[Node, Signature, set[str]]:
     """A copy with PIR's names, its signature, and the mutable operands that are lists of scalars.
 
-    `known` has the attributes that the node had in its PIR file.
+    `unlisted` names attributes that the node had in its PIR file, although its signature lacks them.
     """
     op, candidates = node.op, counterparts(node.type)
     if op is None or not candidates:
@@ -75,7 +81,7 @@ def to_pir(node: Node, known: Mapping[str, Any]) -> tuple[Node, Signature, set[s
     for found in candidates:
         assert found.legacy is not None
         try:
-            return _renamed(node, dict(attrs), op, found, found.legacy, known)
+            return _renamed(node, dict(attrs), op, found, found.legacy, unlisted)
         except UnsupportedError as error:
             refusals.append(error)
     raise refusals[0]
@@ -88,24 +94,19 @@ def _simplified(node: Node) -> dict[str, Any]:
         attrs.pop(_DTYPE_OF_INPUT[type][0], None)
     if type.startswith("reduce_"):
         attrs.pop("in_dtype", None)  # Only the gradient reads it.
-        if type in ("reduce_amax", "reduce_amin"):
-            attrs.pop("reduce_all", None)  # Their kernels ignore it.
-        elif type != "reduce_prod" and "dim" not in node.inputs and attrs.pop("reduce_all", False):
+        if type != "reduce_prod" and "dim" not in node.inputs and attrs.pop("reduce_all", False):
             attrs["dim"] = []
     elif type.startswith("fill_constant") and (text := attrs.pop("str_value", "")):
-        try:
-            attrs["value"] = float(text)
-        except ValueError:
-            raise UnsupportedError(f"str_value is {text!r}, which is not a number") from None
+        attrs["value"] = _number("str_value", text)
     elif type == "set_value" and "ValueTensor" in node.inputs:
         attrs.pop("values", None)
         attrs.pop("shape", None)
     elif type == "split" and attrs.get("num"):
         attrs.pop("sections", None)
+    elif type in ("isclose", "allclose"):
+        attrs |= {name: _number(name, attrs.get(name, text)) for name, text in TOLERANCES.items()}
     elif type == "dropout":
         attrs = {"seed": 0, "fix_seed": False} | attrs
-    elif type == "lookup_table_v2":
-        attrs.setdefault("sparse", False)
     elif type == "strided_slice":
         attrs.pop("infer_flags", None)
     elif type in _RANGES and (dtype := node.input_values[0].meta.dtype) is not None:
@@ -113,8 +114,15 @@ def _simplified(node: Node) -> dict[str, Any]:
     return attrs
 
 
+def _number(name: str, text: Any) -> float:
+    try:
+        return float(text)
+    except (TypeError, ValueError):
+        raise UnsupportedError(f"{name} is {text!r:.60}, which is not a number") from None
+
+
 def _renamed(
-    node: Node, attrs: dict[str, Any], op: Op, found: Signature, legacy: Legacy, known: Mapping[str, Any]
+    node: Node, attrs: dict[str, Any], op: Op, found: Signature, legacy: Legacy, unlisted: Container[str]
 ) -> tuple[Node, Signature, set[str]]:
     schema = op.schemas[-1]
     defaults = {
@@ -141,6 +149,8 @@ def _renamed(
             if form not in MUTABLE:
                 continue
         constant = attrs.pop(old, defaults.get(old))
+        if type(constant) is int and (item := schema.items.get(("attrs", old))):
+            constant = _converted(constant, item.type)
         if constant is not None and name not in new.inputs:
             new.attrs[name] = constant
     new.outputs = _renamed_outputs(outputs, found, legacy)
@@ -151,7 +161,7 @@ def _renamed(
         if any(value.users for value in values):
             raise UnsupportedError(f"PIR's {found.name} has no output like {slot}")
     for name, value in attrs.items():
-        if name in known:
+        if name in unlisted:
             new.attrs[name] = value
         elif not _is_harmless(op, name, value, defaults.get(name)):
             raise UnsupportedError(f"PIR's {found.name} cannot express {name} = {value!r:.60}")

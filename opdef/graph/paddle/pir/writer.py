@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+import numpy as np
+
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import MetaTensor
@@ -15,7 +17,7 @@ from opdef.graph.paddle.pir.reader import BOOKKEEPING, Source, ValueOrigin, buil
 from opdef.graph.paddle.pir.sharing import borrowed_operands, borrowed_outputs
 from opdef.graph.paddle.pir.signatures import MUTABLE, PREFIX, Signature, signature
 from opdef.graph.paddle.pir.syntax import Json
-from opdef.graph.paddle.pir.translate import to_pir
+from opdef.graph.paddle.pir.translate import TOLERANCES, to_pir
 from opdef.graph.paddle.rules import keeps_statistics
 from opdef.registry import PADDLE
 
@@ -108,9 +110,13 @@ class _Writer:
 
     def node(self, node: Node) -> None:
         origin = node.origin if isinstance(node.origin, Op) else None
+        if origin and origin.tag == "p":  # one that the weights file does not hold
+            (value,) = node.output_values
+            self.refs[value] = self.out.parameter(value)
+            return
         renamed, lists = node, set(origin.lists if origin else ())
         if node.domain == PADDLE:
-            renamed, found, new_lists = to_pir(node, origin.attrs if origin else {})
+            renamed, found, new_lists = to_pir(node, origin.unlisted_attrs if origin else ())
             lists = new_lists | {
                 name for name in lists if found.legacy and found.legacy.names.get(name) in node.inputs
             }
@@ -132,7 +138,7 @@ class _Writer:
             borrowed = borrowed_operands(node, renamed.input_values, self.done)
             operands = [self.out.copy(ref) if i in borrowed else ref for i, ref in enumerate(operands)]
         attrs = _attributes(renamed, found, origin)
-        types = {name: self.result_types(renamed, name, form, origin) for name, form in found.outputs.items()}
+        types = {name: _result_types(renamed, name, found, origin) for name in found.outputs}
         if found.name == "while":  # Paddle checks that each result's type covers its operand's.
             types["out"] = [
                 _covering(ref.type, type) for ref, type in zip(operands[1:], types["out"], strict=True)
@@ -210,28 +216,10 @@ class _Writer:
         if refs:
             return [refs[0]]
         if form in MUTABLE and name in node.attrs:
-            dtypes = [value.meta.dtype for value in node.output_values[:1]]
-            return [self.out.constant(node.attrs[name], form, narrow=dtypes in (["float32"], ["float16"]))]
+            return [self.out.constant(node.attrs[name], form, _is_single(node, name))]
         if not form.endswith("?"):
             raise UnsupportedError(f"PIR needs its {name}")
         return [None]
-
-    def result_types(self, node: Node, name: str, form: str, origin: Op | None) -> list[Json]:
-        types = [declared_type(value) for value in node.outputs.get(name, ())]
-        old = [type for _, type in origin.outputs.get(name, ())] if origin else []
-        if form == "rest":
-            return types
-        if form == "list" or (types and (form == "list?" or [type["#"] for type in old] == [syntax.LIST])):
-            return [{"#": syntax.LIST, "D": types}]
-        if types or old:
-            return types or old
-        # Paddle computes an output that the node omits, so it needs a type for it.
-        if name in ("mask", "reserve_space"):
-            return [syntax.type_of(MetaTensor(None, "uint8" if form.endswith("?") else "int32"))]
-        like = [value for value in node.output_values if value.meta.dtype is not None][:1]
-        if form.endswith("?") or not like:
-            return [{"#": syntax.NULL}]
-        return [syntax.type_of(MetaTensor(None, like[0].meta.dtype))]
 
     def region(self, graph: Graph, types: list[Json] | None) -> Json:
         number, outer = next(self.regions), self.out.ops
@@ -246,6 +234,35 @@ class _Writer:
             self.out.op("2.yield", {}, self.outputs(graph), [])
         ops, self.out.ops = self.out.ops, outer
         return _region(graph, number, args, ops)
+
+
+def _result_types(node: Node, name: str, found: Signature, origin: Op | None) -> list[Json]:
+    form = found.outputs[name]
+    types = [declared_type(value) for value in node.outputs.get(name, ())]
+    old = [type for _, type in origin.outputs.get(name, ())] if origin else []
+    if form == "rest":
+        return types
+    if form == "list" or (types and (form == "list?" or [type["#"] for type in old] == [syntax.LIST])):
+        return [{"#": syntax.LIST, "D": types}]
+    if types or old:
+        return types or old
+    # Paddle computes an output that the node omits, so it needs a type for it.
+    if name in ("mask", "reserve_space"):
+        return [syntax.type_of(MetaTensor(None, "uint8" if form.endswith("?") else "int32"))]
+    like = [value for value in node.output_values if value.meta.dtype is not None][:1]
+    if not like or (form.endswith("?") and name in found.inplace):
+        return [{"#": syntax.NULL}]
+    return [syntax.type_of(MetaTensor(None, like[0].meta.dtype))]
+
+
+def _is_single(node: Node, name: str) -> bool:
+    """Whether float32 will do for a scalar attribute: it holds the number, or the op computes no finer."""
+    number = node.attrs[name]
+    if not isinstance(number, float | np.floating) or name in TOLERANCES:
+        return False
+    narrow = [value.meta.dtype for value in node.output_values[:1]] in (["float32"], ["float16"])
+    with np.errstate(over="ignore"):
+        return narrow or float(np.float32(number)) == number
 
 
 def _passes_on(node: Node, value: Value) -> bool:
@@ -270,7 +287,11 @@ def _attributes(node: Node, found: Signature, origin: Op | None) -> dict[str, Js
     for name, value in node.attrs.items():
         unchanged = origin and name in old and repr(origin.attrs[name]) == repr(value)
         if not unchanged and found.inputs.get(name) not in MUTABLE:
-            attrs[name] = syntax.encode(value, found.attrs.get(name, "scalar"))
+            kind = found.attrs.get(name, "scalar")
+            # Paddle's own passes crash on another width than its exporter writes: float64 only for `full`.
+            if kind == "scalar" and not found.name.startswith("full") and _is_single(node, name):
+                kind = "f32"
+            attrs[name] = syntax.encode(value, kind)
     for name, kind in found.attrs.items():
         if kind == "place":
             attrs.setdefault(name, syntax.ANYWHERE)
