@@ -30,6 +30,8 @@ def audit(paths: tuple[Path, ...], format_: str) -> None:
     else:
         for finding in result.findings:
             say(f"{finding.path}:{finding.line}:{finding.column}: {finding.message}")
+        for finding in result.disagreements:
+            say(f"note: {finding.message}")
         for reason, names in result.gaps_by_reason().items():
             say(f"not exercised ({reason}): {', '.join(names)}")
     chatter(
