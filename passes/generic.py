@@ -119,7 +119,7 @@ def _first_like(value: Value, data: Any, memo: dict[Any, Any]) -> Value:
 
 
 def _digest(data: Any) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(data).reshape(-1).view("u1")).digest()
+    return hashlib.sha256(np.ascontiguousarray(data).reshape(-1).view("u1").data).digest()
 
 
 @rule(removable, when=_has_twin_weights)

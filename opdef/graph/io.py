@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Model, Node
@@ -34,11 +34,7 @@ def load(source: "Source") -> Model:
         format = _SUFFIXES.get(path.suffix.lower())
         if format is None:
             raise InputError(f"{path}: not a model; expected {_EXPECTED}")
-        if format == "onnx":
-            from opdef.graph.onnx import read
-        else:
-            from opdef.graph.paddle import read
-        return read(path)
+        return _package("onnx" if format == "onnx" else "paddle").read(path)
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot read: {error.strerror or error}") from None
 
@@ -49,11 +45,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     A folder, or a path with no suffix, gets `model.*` in the model's own format.
     """
     path = destination(model, path)
-    if model.dialect == "onnx":
-        from opdef.graph.onnx import write
-    else:
-        from opdef.graph.paddle import write
-    write(model, path)
+    _package(model.dialect).write(model, path)
     return path
 
 
@@ -75,15 +67,25 @@ def destination(model: Model, path: str | os.PathLike[str]) -> Path:
 def node_from_proto(proto: Any, version: int | None = None) -> Node:
     """A lone node from an `onnx.NodeProto` or a Paddle `OpDesc`, at an opset or op version."""
     name = _message_name(proto)
-    if name == "NodeProto":
+    if name not in ("NodeProto", "OpDesc"):
+        raise InputError(f"expected an onnx.NodeProto or a Paddle OpDesc, not a {name}")
+    return _package("onnx" if name == "NodeProto" else "paddle").node_from_proto(proto, version)
+
+
+class _Package(Protocol):
+    def read(self, path: Path, /) -> Model: ...
+    def write(self, model: Model, path: Path, /) -> None: ...
+    def node_from_proto(self, proto: Any, version: int | None, /) -> Node: ...
+
+
+def _package(dialect: str) -> _Package:
+    if dialect == "onnx":
         from opdef.graph import onnx
 
-        return onnx.node_from_proto(proto, version)
-    if name == "OpDesc":
-        from opdef.graph import paddle
+        return onnx
+    from opdef.graph import paddle
 
-        return paddle.node_from_proto(proto, version)
-    raise InputError(f"expected an onnx.NodeProto or a Paddle OpDesc, not a {name}")
+    return paddle
 
 
 def _message_name(message: object) -> str:

@@ -157,9 +157,9 @@ def _integers(
     if limit := index_limit(value):
         return random.integers(0, limit, shape)
     if plan.plain or "mask" in value.name.lower():
-        data = np.asarray(random.random(shape) < (1 if style.sign > 0 or is_divisor(value) else 0.7))
-        data[(..., slice(1))[: len(shape) + 1]] = True
-        return data
+        mask = np.asarray(random.random(shape) < (1 if style.sign > 0 or is_divisor(value) else 0.7))
+        mask[(..., slice(1))[: len(shape) + 1]] = True
+        return mask
     unsigned = str(value.meta.dtype).startswith("u")
     high = 256 if value.meta.dtype == np.uint8 else 8
     data = random.integers(1 if style.sign else 0 if unsigned else -high + 1, high, shape)

@@ -52,8 +52,9 @@ def in_browser(path):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=path.parent)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         flags = [
-            "--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-quic",
-            "--disable-component-update", "--disable-sync", f"--user-data-dir={path.parent / 'profile'}",
+            "--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking",
+            "--disable-quic", "--disable-component-update", "--disable-sync",
+            f"--user-data-dir={path.parent / 'profile'}",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--dump-dom",
             *["--no-sandbox"] * (os.geteuid() == 0),
         ]  # fmt: skip
