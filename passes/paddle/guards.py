@@ -92,7 +92,8 @@ def reshape(x: Constraint = TENSOR, out: Constraint = PRIVATE) -> OpCompat:
 
 
 def transpose(x: Constraint = TENSOR, axis: Constraint = KNOWN, out: Constraint = PRIVATE) -> OpCompat:
-    return unary(("transpose2", "transpose"), x, out).add_attr("axis", PERMUTATION & axis)
+    guard = unary(("transpose2", "transpose"), x, out).add_attr("axis", PERMUTATION & axis)
+    return guard.add_attr("data_format", OneOf("AnyLayout"))
 
 
 def _is_permutation(axes: object) -> bool:

@@ -93,7 +93,7 @@ def _infer_size(m: Match, new: Builder) -> Value:
 
 
 def _to_attributes(op: str, *others: str, **stand_ins: Sequence[str]) -> Rule:
-    """`stand_ins` gives the inputs that replace each attribute at run time, and `others` the op's other items."""
+    """`stand_ins` has the inputs that replace each attribute at run time; `others` are the other items."""
 
     def settings(m: Match) -> dict[str, tuple[str, Array]]:
         found = {}
