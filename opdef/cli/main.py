@@ -53,6 +53,9 @@ class Commands(click.Group):
         except OpdefError as error:
             click.echo("error: " + "\n".join(map(literal, str(error).split("\n"))), err=True)
             ctx.exit(UNUSABLE)
+        except MemoryError as error:
+            click.echo(f"error: out of memory: {literal(error)}".removesuffix(": "), err=True)
+            ctx.exit(UNUSABLE)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
             ctx.exit(INTERRUPTED)

@@ -58,8 +58,9 @@ def pair(before: Model, after: Model, by_name: bool) -> Pairing:
 
 def spread(sizes: Mapping[Value, int]) -> list[Value]:
     """As many of these values as the limits allow, evenly spaced."""
-    stride = max(len(sizes) // MAX_PAIRS, sum(sizes.values()) // MAX_PAIRED_ELEMENTS) + 1
-    return list(sizes)[::stride]
+    small = {value: size for value, size in sizes.items() if size < MAX_PAIRED_ELEMENTS // 2}
+    stride = max(len(small) // MAX_PAIRS, sum(small.values()) // MAX_PAIRED_ELEMENTS) + 1
+    return list(small)[::stride]
 
 
 def _computed(model: Model) -> list[Value]:

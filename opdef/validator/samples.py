@@ -75,6 +75,41 @@ def sample_inputs(
     return sets
 
 
+def edge_inputs(model: Model, like: Mapping[str, Array], seed: int) -> dict[str, dict[str, Array]]:
+    """Sets that ordinary draws never give, by title. Only the data inputs of `like` change."""
+    random = np.random.default_rng([seed, len(STYLES)])
+    names = [value.name for value in model.graph.inputs if _is_data(value, like.get(value.name), model)]
+    if not names:
+        return {}
+    return {
+        "wide-ranging inputs": {**like, **{name: _wide(like[name], random) for name in names}},
+        # These tie with each other, and with the usual thresholds.
+        "whole-number inputs": {
+            **like,
+            **{name: np.round(like[name]).astype(like[name].dtype) for name in names},
+        },
+    }
+
+
+def _is_data(value: Value, array: Array | None, model: Model) -> bool:
+    if not isinstance(array, np.ndarray) or value.weight is not None or _is_setting(value, model):
+        return False
+    if array.dtype.kind in "iu":
+        # A short list of integers may well be a shape or a count.
+        is_list = array.ndim < 2 and array.size <= 8
+        return not (is_list or index_limit(value) or is_divisor(value) or "mask" in value.name.lower())
+    return array.dtype.kind == "f"
+
+
+def _wide(like: Array, random: np.random.Generator) -> Array:
+    """Every magnitude with both signs, the largest first so that even two elements reach it."""
+    largest = 1000 if like.dtype.kind == "f" else min(np.iinfo(like.dtype).max, 1 << 40)
+    sizes = np.repeat(np.geomspace(largest, 1, (like.size + 1) // 2), 2)[: like.size]
+    sizes *= random.uniform(0.7, 1, like.size)
+    sizes[1::2] *= 1 if like.dtype.kind == "u" else -1
+    return random.permutation(sizes).reshape(like.shape).astype(like.dtype)
+
+
 def _named_sizes(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
     """Check the caller's shapes, and give the sizes that they fix for named dimensions."""
     inputs = {value.name: value for value in model.graph.inputs}

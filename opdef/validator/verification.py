@@ -11,12 +11,16 @@ from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.validator.compare import compare
 from opdef.validator.comparison import Comparison, Site, Trial
-from opdef.validator.samples import PLANS, STYLES, sample_inputs
+from opdef.validator.samples import PLANS, STYLES, edge_inputs, sample_inputs
 
 if TYPE_CHECKING:
     from opdef.graph.io import Source
 
 Arrays = Mapping[str, Any]
+
+MAX_COMPUTED = 1 << 30  # elements in one tensor
+# Edge inputs are for graphs up to this size. In a deep one, they tell nothing after the first few nodes.
+MAX_EDGE_NODES = 100
 
 
 class Compared(NamedTuple):
@@ -95,8 +99,11 @@ def check(
                 "inconclusive", f"{model.path or 'the model'} has no weights file to run with"
             )
     before, after = before.copy(), after.copy()
-    infer_model(before)
-    infer_model(after)
+    for model in (before, after):
+        infer_model(model)
+        computed = (value for node in model.graph for value in node.output_values)
+        if huge := next((value for value in computed if (value.meta.size or 0) > MAX_COMPUTED), None):
+            return Verification("inconclusive", f"tensor '{huge.name}' is {huge.meta}, too large to compute")
     comparison = Comparison(before, after, same_names)
     if comparison.pairing.altered:
         node, change = comparison.pairing.altered
@@ -118,7 +125,24 @@ def check(
                 progress(len(trials), len(STYLES) + (inputs is not None))
     except UnsupportedError as error:
         return Verification("inconclusive", str(error))
-    return _conclusion(trials, comparison)
+    result = _conclusion(trials, comparison)
+    if result.ok and generate and before.op_counts().total() <= MAX_EDGE_NODES:
+        result = _conclusion([*trials, *_edge_trials(comparison, trials[0].inputs, seed)], comparison)
+    return result
+
+
+def _edge_trials(comparison: Comparison, like: Arrays, seed: int) -> Iterator[Trial]:
+    """Ties and large values blow rounding up, so these count a fault only where nothing moved before it."""
+    for title, arrays in edge_inputs(comparison.before, like, seed).items():
+        try:
+            expected = comparison.run_first(arrays)
+            trial = comparison.trial(title, arrays, expected)
+        except OpdefError:
+            continue
+        floats = (one for one in expected.values() if isinstance(one, np.ndarray) and one.dtype.kind == "f")
+        if all(np.isfinite(array).all() for array in floats):
+            moved = next((site for site, one in trial.differences.items() if one.absolute), None)
+            yield trial if moved in trial.faults else trial._replace(differences={}, unsure=set())
 
 
 def _interface_change(before: Model, after: Model) -> str | None:
@@ -172,7 +196,8 @@ def _runs(
             pending.discard(number)
             yield f"{STYLES[number].name} inputs", sets[number], expected
     if given is None and len(pending) == len(STYLES):
-        raise UnsupportedError(f"no generated inputs suit the model, so give --inputs or --shape ({failure})")
+        cause = str(failure).removesuffix("; raise it with --max-iterations")
+        raise UnsupportedError(f"no generated inputs suit the model, so give --inputs or --shape ({cause})")
 
 
 def _second_fails(error: OpdefError, after: Model, title: str, arrays: Arrays) -> Verification:

@@ -84,6 +84,20 @@ def test_faults_that_show_only_at_some_scales(before, after):
     assert verified(signature, before, after).status == "differ"
 
 
+@pytest.mark.parametrize(
+    ("signature", "before", "after"),
+    [
+        ("(float[2] x) => (float[2] y) <float k = {100}>", "y = Min(x, k)", "y = Identity(x)"),
+        ("(int32[2, 2] x) => (int32[2, 2] y)", "a = Cast<to = 3>(x) y = Cast<to = 6>(a)", "y = Identity(x)"),
+        ("(int64[4, 4] x) => (int64[4, 4] y)", "a = Cast<to = 1>(x) y = Cast<to = 7>(a)", "y = Identity(x)"),
+        ("(float[30] x) => (bool[30] y) <float k = {0}>", "y = GreaterOrEqual(x, k)", "y = Greater(x, k)"),
+        ("(float[8, 8] x) => (int64[1, 8] y)", "y = ArgMax(x)", "y = ArgMax<select_last_index = 1>(x)"),
+    ],
+)
+def test_faults_that_show_only_on_large_values_or_ties(signature, before, after):
+    assert verified(signature, before, after).status == "differ"
+
+
 def test_rounding_that_the_model_itself_amplifies_is_no_fault():
     signature = VECTOR + " <float three = {3}, float third = {0.33333334}, float far = {2000}>"
     tail = "b = Mul(a, far) y = Sin(b)"
@@ -127,6 +141,11 @@ def test_a_random_op_may_be_an_output():
     [
         (VECTOR, "y = custom.Mystery(x)", "Mystery"),
         (VECTOR, "z = Sub(x, x) y = Div(z, z)", "not finite"),
+        (
+            VECTOR + " <int64[2] s = {100000, 100000}>",
+            "c = ConstantOfShape(s) r = ReduceSum<keepdims = 0>(c) y = Add(x, r)",
+            "too large",
+        ),
         ("(float[N] x) => (float[7, 11] y) <int64[2] s = {7, 11}>", "y = Reshape(x, s)", "--shape"),
         (
             "(float[4] x, bool c) => (float[4] y)",
@@ -144,7 +163,7 @@ def test_what_cannot_be_compared_is_inconclusive(signature, body, cause):
 
 def test_shapes_and_inputs_can_be_given():
     signature, body = "(float[N] x) => (float[7, 11] y) <int64[2] s = {7, 11}>", "y = Reshape(x, s)"
-    assert verified(signature, body, body, shapes={"x": (77,)}).input_sets == 5
+    assert verified(signature, body, body, shapes={"x": (77,)}).input_sets == 7
     assert verified(signature, body, body, inputs={"x": np.ones(77, "float32")}).input_sets == 6
     with pytest.raises(opdef.InputError, match="inputs are: x"):
         verified(signature, body, body, shapes={"z": (77,)})
