@@ -69,11 +69,13 @@ def main() -> None:
 
     print(f"| Process (best of {RUNS}) | Files | Wall, s | CPU, s | Ratio, wall | Ratio, CPU | Target |")
     print("|---|--:|--:|--:|--:|--:|---|")
-    for name, files, times, base, target in (
-        ("`text_format.Parse` only", count, parse, parse, ""),
-        ("`opdef validate`", count, once, parse, "at most 1.5 of the first row"),
-        ("`opdef validate`", count * 10, tenfold, once, "at most 11 of the second row"),
+    for name, files, times, base, limit in (
+        ("`text_format.Parse` only", count, parse, parse, None),
+        ("`opdef validate`", count, once, parse, 1.5),
+        ("`opdef validate`", count * 10, tenfold, once, 11),
     ):
+        verdict = "met" if limit and times[0] / base[0] <= limit else "missed"
+        target = f"at most {limit} times the row above: {verdict}" if limit else ""
         ratios = f"{times[0] / base[0]:.2f} | {times[1] / base[1]:.2f}"
         print(f"| {name} | {files:,} | {times[0]:.3f} | {times[1]:.3f} | {ratios} | {target} |")
 

@@ -153,9 +153,17 @@ def _decode_item(kind: Kind, item: Any) -> Item:
             raise ValueError(
                 f"{attr_type!r:.40} is not an attribute type{did_you_mean(attr_type, ATTR_TYPES)}"
             )
+        if default is not None and not _suits(default, attr_type):
+            raise ValueError(f"{name!r:.40} is {attr_type}, so its default cannot be {default!r:.40}")
     optional, variadic, extra = [flag in item and _field(item, flag, bool) for flag in _FLAGS]
     dtypes = tuple(_field(item, "dtypes", str).split()) if "dtypes" in item else ()
     return Item(kind, name, attr_type, optional or default is not None, variadic, extra, default, dtypes)
+
+
+def _suits(default: Any, attr_type: str) -> bool:
+    if attr_type.endswith("S"):
+        return type(default) is list and all(_suits(element, attr_type[:-1]) for element in default)
+    return type(default) is str if attr_type == "STRING" else type(default) in (bool, int, float)
 
 
 def _plain(value: Any, nested: bool = False) -> Any:

@@ -1,9 +1,10 @@
+import re
 import subprocess
 import sys
 
-from google.protobuf import descriptor_pb2, text_format
+import pytest
+from google.protobuf import text_format
 
-from opdef.proto import op_def_pb2
 from opdef.proto.op_def_pb2 import OpDef
 from support.shared import ROOT, SHARED, needs_shared
 
@@ -23,15 +24,16 @@ def test_attribute_types_equal_paddles():
     assert OpDef.AttrType.items() == framework_pb2.AttrType.items()
 
 
-def test_the_generated_module_is_up_to_date(tmp_path):
-    out = tmp_path / "set"
-    command = ["-Iopdef/proto=proto", f"--descriptor_set_out={out}", "proto/op_def.proto"]
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "proto").glob("*.proto")))
+def test_the_generated_module_is_up_to_date(tmp_path, name):
+    """The rest of a module's text varies with the generator's version."""
+    command = ["-Iopdef/proto=proto", f"--python_out={tmp_path}", f"proto/{name}.proto"]
     subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *command], cwd=ROOT, check=True)
-    (fresh,) = descriptor_pb2.FileDescriptorSet.FromString(out.read_bytes()).file
-    for message in (fresh.message_type[0], *fresh.message_type[0].nested_type):
-        for field in message.field:
-            field.ClearField("json_name")  # only a descriptor set has it
-    assert fresh == descriptor_pb2.FileDescriptorProto.FromString(op_def_pb2.DESCRIPTOR.serialized_pb)
+    fresh, ours = (
+        re.search(r"AddSerializedFile\((.*)\)", (folder / f"proto/{name}_pb2.py").read_text())[1]
+        for folder in (tmp_path / "opdef", ROOT)
+    )
+    assert fresh == ours
 
 
 @needs_shared
