@@ -36,6 +36,10 @@ class Constraint:
         """What was wrong with a refused item, worded to follow "<item> is"."""
         return show(actual)
 
+    def wanted(self, actual: Any, context: Context) -> str:
+        """The part of the demand that a refused item misses, worded to follow "the guard accepts"."""
+        return str(self)
+
     def boundary(self) -> tuple[Any, ...]:
         """Values just inside and just outside, for a prober to try."""
         return ()
@@ -80,7 +84,13 @@ class AllOf(_Group):
         return all(part.accepts(actual, context) for part in self.parts)
 
     def found(self, actual: Any, context: Context) -> str:
-        return next(part for part in self.parts if not part.accepts(actual, context)).found(actual, context)
+        return self._failing(actual, context).found(actual, context)
+
+    def wanted(self, actual: Any, context: Context) -> str:
+        return self._failing(actual, context).wanted(actual, context)
+
+    def _failing(self, actual: Any, context: Context) -> Constraint:
+        return next(part for part in self.parts if not part.accepts(actual, context))
 
     def bind(self, actual: Any, bindings: Bindings) -> Iterator[Bindings]:
         ways = [bindings]
@@ -185,6 +195,8 @@ def show(actual: Any) -> str:
     if isinstance(actual, Value):
         if actual.overridable:
             return "an input that the caller may override"
+        if actual.pinned and actual.weight:
+            return "state that a run changes"
         if actual.const is not None:
             return show(actual.const)
         return "not a constant" if actual.producer else "an input or a missing weight"

@@ -13,7 +13,7 @@ from opdef.graph.conformance import is_random
 from opdef.graph.meta import Array
 from opdef.registry import KINDS, ONNX, Item, Key, Kind, Op, Registry, current_registry
 from opdef.rewrite.admission import is_pure, objections
-from opdef.rewrite.constraints import ANY, KEPT, Bindings, Constraint, Context, show
+from opdef.rewrite.constraints import ANY, KEPT, Bindings, Constraint, Context
 from opdef.rewrite.errors import GuardError
 from opdef.rewrite.verdict import Reason, Verdict
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
@@ -148,8 +148,8 @@ class OpCompat(Guard):
         for item, constraint in self._plan(view.op, node.version).tests:
             actual, context = view.actual(item), Context(item.default, bindings)
             if not constraint.accepts(actual, context):
-                wanted = show(item.default) if str(constraint) == "its default" else str(constraint)
-                yield Reason.at(node, wanted, item.name, constraint.found(actual, context))
+                wanted, found = constraint.wanted(actual, context), constraint.found(actual, context)
+                yield Reason.at(node, wanted, item.name, found)
 
     def kept_items(self, view: NodeView) -> list[Item]:
         return self._plan(view.op, view.node.version).kept

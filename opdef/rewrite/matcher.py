@@ -63,4 +63,4 @@ def objection(match: Match, where: tuple[Where, ...]) -> Reason | None:
         failed = next((relation for relation in where if not relation.test(match)), None)
     except Refuse as refusal:
         return Reason.at(root, str(refusal))
-    return failed and Reason.at(root, f"the guard requires that {failed}")
+    return None if failed is None else Reason.at(root, f"the guard requires that {failed}")

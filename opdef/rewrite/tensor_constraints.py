@@ -17,6 +17,10 @@ def _options(given: Any) -> tuple[Any, ...]:
     return (given,) if isinstance(given, int | str) else tuple(given)
 
 
+def _either(given: Any) -> str:
+    return " or ".join(", ".join(map(str, _options(given))).rsplit(", ", 1))
+
+
 def _array(actual: Any) -> Any:
     """The data of a constant input or an attribute, else None."""
     if isinstance(actual, Value):
@@ -48,8 +52,8 @@ class Tensor(Constraint):
         return self._worded("tensor")
 
     def _worded(self, noun: str) -> str:
-        dtype = "" if self.dtype is None else " or ".join(_options(self.dtype)) + " "
-        rank = "" if self.rank is None else " of rank " + " or ".join(map(str, _options(self.rank)))
+        dtype = "" if self.dtype is None else _either(self.dtype) + " "
+        rank = "" if self.rank is None else " of rank " + _either(self.rank)
         return f"{'an' if dtype.startswith('i') else 'a'} {dtype}{noun}{rank}"
 
 
@@ -110,6 +114,9 @@ class Same(Constraint):
 
     def found(self, actual: Any, context: Context) -> str:
         return self.inner.found(actual, context)
+
+    def wanted(self, actual: Any, context: Context) -> str:
+        return str(self) if self.inner.accepts(actual, context) else self.inner.wanted(actual, context)
 
     def leaves(self) -> Iterator[Constraint]:
         yield self

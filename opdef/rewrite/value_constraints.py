@@ -177,6 +177,9 @@ class _Default(Constraint):
     def accepts(self, actual: Any, context: Context) -> bool:
         return equal(plain(actual), context.default)
 
+    def wanted(self, actual: Any, context: Context) -> str:
+        return show(context.default)
+
     def __str__(self) -> str:
         return "its default"
 

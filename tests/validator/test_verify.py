@@ -164,7 +164,7 @@ def test_what_cannot_be_compared_is_inconclusive(signature, body, cause):
 def test_shapes_and_inputs_can_be_given():
     signature, body = "(float[N] x) => (float[7, 11] y) <int64[2] s = {7, 11}>", "y = Reshape(x, s)"
     assert verified(signature, body, body, shapes={"x": (77,)}).input_sets == 7
-    assert verified(signature, body, body, inputs={"x": np.ones(77, "float32")}).input_sets == 6
+    assert verified(signature, body, body, inputs={"x": np.ones(77, "float32")}).input_sets == 8
     with pytest.raises(opdef.InputError, match="inputs are: x"):
         verified(signature, body, body, shapes={"z": (77,)})
 
