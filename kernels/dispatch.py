@@ -37,6 +37,9 @@ class Backend(Protocol):
     ) -> tuple[Array, Array | None]:
         """Pool (planes, *sizes, lanes) along one to three axes."""
 
+    def highest(self, x: Array) -> int:
+        """The highest of some unsigned integers."""
+
     def scatter(self, mask: Array, values: Array, size: int) -> Array:
         """Add (planes, outputs, lanes) into zeros of shape (planes, size, lanes), at the mask's positions."""
 

@@ -16,7 +16,7 @@ from opdef.kernels.arrays import Array, contiguous, namespace, on_input_device
 from opdef.kernels.dispatch import backend
 from opdef.kernels.windows import Windows
 
-__all__ = ["avg_pool", "avg_pool_grad", "max_pool", "max_pool_grad", "max_pool_with_mask"]
+__all__ = ["avg_pool", "avg_pool_grad", "max_pool", "max_pool_grad", "max_pool_with_mask", "points_inside"]
 
 
 def max_pool(x: Array, windows: Sequence[Windows], *, channels_last: bool = False) -> Array:
@@ -34,6 +34,16 @@ def max_pool_with_mask(
     out, mask = _max_pool(x, windows, channels_last, np.dtype(mask_dtype))
     assert mask is not None
     return out, mask
+
+
+@on_input_device
+def points_inside(mask: Array, size: int) -> bool:
+    """Whether every position in `mask` lies in a plane of `size` elements."""
+    if not mask.size:
+        return True
+    # Read as unsigned, a negative position is a huge one, so that one pass checks both ends.
+    unsigned = contiguous(mask, mask.dtype).view(f"u{mask.itemsize}")
+    return backend(unsigned, "grad").highest(unsigned) < min(size, np.iinfo(mask.dtype).max + 1)
 
 
 @on_input_device
@@ -100,9 +110,8 @@ def _max_pool(
     if not math.prod(shape):
         return _zeros(x, shape), None if mask_dtype is None else xp.zeros(shape, mask_dtype)
     if not x.size:
-        return xp.full(shape, _lowest(x.dtype), x.dtype), None if mask_dtype is None else xp.full(
-            shape, -1, mask_dtype
-        )
+        nowhere = None if mask_dtype is None else xp.full(shape, -1, mask_dtype)
+        return xp.full(shape, _lowest(x.dtype), x.dtype), nowhere
     stacked = contiguous(x, _working_dtype(x.dtype)).reshape(_stacked(x.shape, channels_last))
     filled = [_filled(along) for along in windows]
     out, mask = _max_along_any_axes(stacked, filled, mask_dtype)

@@ -29,6 +29,10 @@ def max_pool(
     return x, None
 
 
+def highest(x: Array) -> int:
+    return int(x.max())
+
+
 def scatter(mask: Array, values: Array, size: int) -> Array:
     planes, _, lanes = mask.shape
     out = np.zeros((planes, size, lanes), values.dtype)

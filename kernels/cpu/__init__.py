@@ -8,11 +8,12 @@ import numpy as np
 from opdef.kernels.arrays import Array
 from opdef.kernels.cpu import maxima, sums
 from opdef.kernels.cpu.engine import read_only, share
+from opdef.kernels.cpu.gradient import highest, scatter
 from opdef.kernels.cpu.moves import transpose
 from opdef.kernels.volume import as_volume
 from opdef.kernels.windows import Windows
 
-__all__ = ["max_pool", "scatter", "spread_windows", "sum_windows", "transpose"]
+__all__ = ["highest", "max_pool", "scatter", "spread_windows", "sum_windows", "transpose"]
 
 
 def max_pool(
@@ -26,12 +27,6 @@ def max_pool(
     arguments = read_only(x.reshape(-1)), out.reshape(-1), mask.reshape(-1), volume
     share(maxima.pool_rows, rows, x.size, *arguments, lanes)
     return out, None if mask_dtype is None else mask
-
-
-def scatter(mask: Array, values: Array, size: int) -> Array:
-    out = np.empty((len(values), size, values.shape[2]), values.dtype)
-    share(sums.scatter, len(out), out.size, read_only(mask), read_only(values), out)
-    return out
 
 
 def sum_windows(x: Array, windows: Windows) -> Array:

@@ -1,4 +1,4 @@
-"""The CuPy back end: it launches kernels.cu on the current stream, and never waits for a result."""
+"""The CuPy back end: it launches kernels.cu on the current stream. Only `highest` waits for a result."""
 
 import functools
 import math
@@ -42,6 +42,10 @@ def max_pool(
     geometry = bounds_stride, lanes, *volume.sizes, *volume.outputs, *volume.steps
     _launch("max_pool", types, out, (x, out, mask, bounds), geometry)
     return out, mask
+
+
+def highest(x: Array) -> int:
+    return int(x.max())
 
 
 def scatter(mask: Array, values: Array, size: int) -> Array:

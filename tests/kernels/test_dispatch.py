@@ -76,14 +76,14 @@ def test_without_numba_numpy_serves_unless_numba_is_demanded():
 def test_numba_runs_where_it_cannot_write_its_cache(numba, monkeypatch):
     from numba.core import caching
 
-    from opdef.kernels.cpu import engine, sums
+    from opdef.kernels.cpu import engine, gradient
 
     def refuse(locator):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     out = np.empty((1, 2, 1))
-    engine.kernel(sums.scatter.py_func)(0, 1, np.ones((1, 2, 1), int), np.ones((1, 2, 1)), out)
+    engine.kernel(gradient._add_in_place.py_func)(0, 1, np.ones((1, 2, 1), int), np.ones((1, 2, 1)), out)
     assert out.ravel().tolist() == [0, 2]
 
 

@@ -138,9 +138,7 @@ def _grad(value: ArrayLike, axes: int, positions: ArrayLike, upstream: ArrayLike
     arguments.enforce_beside(x, "mask", mask)
     infermeta.fractional_max_pool_grad(MetaTensor.of(x), MetaTensor.of(mask), MetaTensor.of(out_grad), axes)
     plane = math.prod(x.shape[-axes:])
-    # Read as unsigned, a negative position is a huge one, so that one pass checks both ends.
-    limit = min(plane, np.iinfo(mask.dtype).max + 1)
-    if mask.size and int(mask.view(f"u{mask.itemsize}").max()) >= limit:
+    if not pooling.points_inside(mask, plane):
         stray = int(mask.min()) if mask.min() < 0 else int(mask.max())
         raise OutOfRange(f"mask must lie in [0, {plane}) for x of shape {x.shape}, but got {stray}")
     batch = None if x.ndim == axes + 1 else slice(None)
