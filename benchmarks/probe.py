@@ -125,7 +125,9 @@ def quick(seed: int, out: Path) -> None:
     for target, wanted in QUICK_TARGETS.items():
         folder, started = out / f"{target}, quick", time.monotonic()
         options = ["--seconds", str(QUICK_SECONDS), "--seed", str(seed), "--out", str(folder)]
-        subprocess.run([sys.executable, "-m", "opdef", "probe", target, *options], capture_output=True)
+        subprocess.run(
+            [Path(sys.executable).with_name("opdef"), "probe", target, *options], capture_output=True
+        )
         seconds, result = time.monotonic() - started, read_findings(folder)
         count = len(faulty(result))
         row(target, f"{seconds:.1f}", result.cases, count, wanted, "yes" if count >= wanted else "NO")

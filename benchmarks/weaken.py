@@ -24,7 +24,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opdef.graph import Model
+from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.passes import builtin_passes
 from opdef.rewrite import (
@@ -50,6 +50,8 @@ from opdef.validator.probe.case import Case, Mode
 from opdef.validator.probe.examiner import Examiner
 from opdef.validator.probe.graphs import sketches
 from opdef.validator.probe.job import Job
+from opdef.validator.probe.spelling import respell
+from opdef.validator.probe.subject import store
 from opdef.validator.probe.targets.base import MODES, Applied, Target
 from opdef.validator.probe.targets.own import Passes
 
@@ -201,7 +203,12 @@ class Hunt:
             self.attack(start, [pair for pair in every if not pair[0].root.ops])
 
     def model(self, case: Case) -> Model:
-        model = self.bench.specimen(case).finished()
+        specimen = self.bench.specimen(case)
+        model = specimen.finished()
+        if specimen.spellings:
+            proto = store(model, "onnx").proto()
+            respell(proto, specimen.spellings)
+            model = load(proto)
         infer_model(model)
         return model
 

@@ -2,16 +2,20 @@
 
 import random
 import traceback
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
 from opdef.errors import InputError, OpdefError
+from opdef.graph import Model
+from opdef.rewrite import Pass, PassError, Rule, apply_passes
 from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation, by_place
 from opdef.validator.probe.exhibit import exhibit
 from opdef.validator.probe.graphs import sketches, widest_first
-from opdef.validator.probe.graphs.sketch import arbitrary, build, x
-from opdef.validator.probe.job import RESULT, TARGET, Description, Job, Survey
+from opdef.validator.probe.graphs.patterns import draw
+from opdef.validator.probe.graphs.sketch import Sketch, arbitrary, build, x
+from opdef.validator.probe.job import ORIGINAL, RESULT, TARGET, Description, Job, Survey
 from opdef.validator.probe.judge import judge
 from opdef.validator.probe.oracles import Oracle, oracle_for, preload
 from opdef.validator.probe.specimen import Specimen, sites
@@ -27,6 +31,8 @@ from opdef.validator.sandbox import OWN_SECONDS, Announce
 
 MESSAGE_LENGTH = 300
 _DYNAMIC_SIZE = 2
+_VARIED_SECONDS = 10
+_DRAWS, _FEW_DRAWS = 400, 30  # for each rule: until it fires, and if it has
 _SETTINGS = ("left to its default", "set to", "left out", "changed to")
 _SIMPLEST = ""  # the name of a graph of one addition
 
@@ -37,6 +43,11 @@ class Bench:
         self.job, self.announce = job, announce
         self.target: Target = resolve(job.target, job.dialect)
         self.target.timeout = job.timeout or self.target.timeout
+        self._draws = {
+            f"pattern {seed} of {rule.name}": (rule, seed)
+            for rule in self.target.rules
+            for seed in range(_DRAWS)
+        }
         self.specimen = lru_cache(512)(self._specimen)
         self.subject = lru_cache(16)(self._subject)
         for mode in self.target.modes:
@@ -64,11 +75,30 @@ class Bench:
             except Exception as error:
                 raise InputError(f"{name}: cannot be a starting graph: {_brief(str(error))}") from None
             starts += cases
+        for rule in target.rules if job.builtin_graphs else ():
+            starts += self._patterns(rule)
         for dialect in dict.fromkeys(mode.dialect for mode in target.modes if job.builtin_graphs):
             # Graph by graph, so that a short run sees every format.
             modes = [mode for mode in target.modes if mode.dialect == dialect]
             starts += [Case(name, mode) for name in widest_first(dialect) for mode in modes]
-        return Description(target.name, target.version, starts, target.batch, target.patience)
+        return Description(target.name, target.version, starts, target.batch)
+
+    def _patterns(self, rule: Rule) -> list[Case]:
+        """Valid graphs drawn from the rule's guards, on which it fires and which differ in their ops."""
+        self.announce(ORIGINAL, OWN_SECONDS)
+        modes = [mode for mode in self.target.modes if mode.dialect in Pass("", [rule]).dialects]
+        found: dict[tuple[str, ...], str] = {}
+        for name, (drawn, seed) in self._draws.items():
+            if drawn is rule and modes and not (found and seed > _FEW_DRAWS):
+                with suppress(Exception):  # most draws are not valid graphs
+                    model = self.specimen(Case(name, modes[0])).finished()
+                    ops = tuple(node.type for node in model.graph)
+                    if ops not in found and _fires(rule, model) and self.subject(Case(name, modes[0])):
+                        found[ops] = name
+        return [Case(name, mode) for name in found.values() for mode in modes]
+
+    def patience(self) -> int:
+        return self.target.patience
 
     def _specimen(self, case: Case) -> Specimen:
         if case.variations:
@@ -77,15 +107,11 @@ class Bench:
             return specimen
         if stored := self.job.graphs.get(case.graph):
             specimen = _users_specimen(stored)
+        elif case.graph in self._draws:
+            specimen = _sketched(draw(*self._draws[case.graph]), case.mode.dialect)
         else:
             sketch = sketches(case.mode.dialect)[case.graph] if case.graph else x(2, 3) + x(2, 3)
-            model, examples = build(sketch, case.mode.dialect), {}
-            for value in model.graph.inputs:
-                shape = tuple(
-                    dim if isinstance(dim, int) else _DYNAMIC_SIZE for dim in value.meta.shape or ()
-                )
-                examples[value.name] = arbitrary(value.name, shape, value.meta.dtype)
-            specimen = Specimen.of(model, examples)
+            specimen = _sketched(sketch, case.mode.dialect)
         fit(specimen)
         return specimen
 
@@ -119,6 +145,8 @@ class Bench:
         return self.target.passes(self.subject(Case(_SIMPLEST, mode)).stored, mode)
 
     def trial(self, case: Case, skip: tuple[str, ...] = ()) -> Trial:
+        if case.variations:  # which can make a loop endless
+            self.announce(ORIGINAL, _VARIED_SECONDS)
         try:
             subject = self.subject(case)
         except Exception as error:  # ours, onnx's and the oracle's alike
@@ -168,6 +196,21 @@ def _crash(error: BaseException) -> Trial:
 
 def _brief(message: str) -> str:
     return " ".join(message.split())[:MESSAGE_LENGTH]
+
+
+def _fires(rule: Rule, model: Model) -> bool:
+    try:
+        return bool(apply_passes(model, [rule], limit=1).rewrites)
+    except PassError:
+        return True
+
+
+def _sketched(sketch: Sketch, dialect: str) -> Specimen:
+    model, examples = build(sketch, dialect), {}
+    for value in model.graph.inputs:
+        shape = tuple(dim if isinstance(dim, int) else _DYNAMIC_SIZE for dim in value.meta.shape or ())
+        examples[value.name] = arbitrary(value.name, shape, value.meta.dtype)
+    return Specimen.of(model, examples)
 
 
 def _users_specimen(stored: Stored) -> Specimen:

@@ -22,8 +22,9 @@ from opdef.validator.probe.results import Finding, ProbeResult
 from opdef.validator.probe.stored import Stored
 
 DEFAULT_SECONDS = 60.0
-# Batches under way at once. It is fixed, so that the cases do not depend on the number of workers.
-WINDOW = 32
+# Batches under way at once: few at first, so that the first reports soon steer the plan. The number of
+# workers has no say in it, so the cases do not depend on that.
+FIRST_WINDOW, WINDOW = 4, 32
 MAX_GRAPH_NODES, MAX_GRAPH_BYTES = 500, 16 << 20
 MAX_DEFAULT_WORKERS = 8
 
@@ -93,8 +94,9 @@ def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline
     """In the order of their tasks, whichever worker ends first."""
     window: deque[Future] = deque()
     left = math.inf if cases is None else cases
+    width = FIRST_WINDOW
     while time.monotonic() < deadline:
-        while len(window) < WINDOW and (tasks := plan.tasks(int(min(batch, left)))):
+        while len(window) < width and (tasks := plan.tasks(int(min(batch, left)))):
             window.append(submit("examine", tasks))
             left -= len(tasks)
         if not window:
@@ -106,6 +108,7 @@ def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline
         except TimeoutError:
             break
         window.popleft()
+        width = min(width + 1, WINDOW)
         for report in reports:
             plan.absorb(report)
             yield report

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from opdef.errors import InputError
 from opdef.validator.probe.case import Case, Exhibit, Mode, Trial, Variation
-from opdef.validator.probe.job import TARGET, Description, Job, Survey
+from opdef.validator.probe.job import ORIGINAL, TARGET, Description, Job, Survey
 from opdef.validator.sandbox import Announce, Died, Failed, Sandbox
 
 Fails = Callable[[Case], bool]
@@ -66,10 +66,6 @@ class Examiner:
             raise InputError(str(error)) from None
         return description
 
-    @cached_property
-    def _patience(self) -> int:
-        return self.describe().patience
-
     def examine(self, tasks: Sequence[Task]) -> list[Report]:
         return [self._examine(task) for task in tasks]
 
@@ -90,7 +86,7 @@ class Examiner:
         try:
             trial: Trial = self.sandbox.call("trial", case, skip)
         except Died as death:
-            if not death.stage or not self.sandbox.call("is_defined", case):
+            if death.stage == ORIGINAL or not self.sandbox.call("is_defined", case):
                 return Trial("rejected", str(death))
             if death.timed_out or death.stage == TARGET:
                 return Trial("crash", str(death), hung=death.timed_out)
@@ -140,7 +136,7 @@ class Examiner:
         return Fault(symptom, Culprit(Cause(verdict, blamed, place), case, guilty, replay.message, exhibit))
 
     def _shrunk(self, case: Case, fails: Fails) -> Case:
-        budget = self._patience
+        budget = self.sandbox.call("patience")
         while budget > 0:
             reductions = self.sandbox.call("reductions", case)[:budget]
             step = next((at for at, reduction in enumerate(reductions) if fails(case.plus(reduction))), None)
@@ -154,7 +150,7 @@ class Examiner:
         if failure.hung or failure.evidence.randomness_lost:
             return None
         settings: list[Variation] = self.sandbox.call("settings", case)
-        for setting in settings[: self._patience]:
+        for setting in settings[: self.sandbox.call("patience")]:
             trial = self._remembered(case.plus(setting), ())
             is_alike = failure.status == "crash" or trial.effect == failure.effect
             if trial.status == "passed" and trial.fired and is_alike:

@@ -18,8 +18,8 @@ class Job:
     use_paddle: bool = True  # as the oracle, where it is installed
 
 
-# The stages of a trial that are not opdef's own work, nor the oracle's on the original.
-TARGET, RESULT = "target", "result"
+# The stages of a trial. If the process dies, the last one announced says whose fault that is.
+ORIGINAL, TARGET, RESULT = "", "target", "result"
 
 
 class Description(NamedTuple):
@@ -29,7 +29,6 @@ class Description(NamedTuple):
     version: str
     starts: list[Case]  # in the order to try them
     batch: int
-    patience: int
 
 
 class Survey(NamedTuple):

@@ -20,7 +20,8 @@ ALREADY_FAILING, PROMOTED = 0.3, 0.4
 URGENCY = {
     "in": 6, "left to its default": 5, "set to": 3, "added as": 3, "added and fetched": 3, "left out": 3,
     "given another rank, as": 2, "multiplied by": 1.5, "changed to": 1.5, "given at run time": 1.5,
-    "at opset": 0.6, "made dynamic on the axes": 0.5, "used in a subgraph": 0.5, "replaced by": 0.3,
+    "at opset": 0.6, "added at run time as": 0.5, "made dynamic on the axes": 0.5, "used in a subgraph": 0.5,
+    "replaced by": 0.3,
 }  # fmt: skip
 # An optimiser that does nothing at one opset may well fire at an older one.
 OLDER_OPSET = Variation("at opset", 11)

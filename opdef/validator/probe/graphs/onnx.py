@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from opdef.validator.probe.graphs import algebra
-from opdef.validator.probe.graphs.sketch import AtOpset, Body, Sketch, Term, const, op, w, x
+from opdef.validator.probe.graphs.sketch import AtOpset, Body, Call, Sketch, Term, const, op, w, x
 
 Graphs = Iterator[tuple[str, Sketch]]
 
 HALF, FLOAT, DOUBLE, INT32, INT64 = 10, 1, 11, 6, 7
 END = np.iinfo(np.int64).max
 
-LONE_UNARY_OPS = (
-    "Elu", "Selu", "Celu", "ThresholdedRelu", "Shrink", "HardSwish", "Mish", "Softplus", "Softsign",
-    "LogSoftmax", "Hardmax", "LpNormalization", "Trilu", "Round", "Ceil", "Sign", "Sin", "Cos", "ArgMin",
-    "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp",
-    "GlobalAveragePool", "GlobalMaxPool",
+REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp")
+UNARY_OPS = (
+    "Abs", "Celu", "Ceil", "Cos", "Dropout", "Elu", "Erf", "Exp", "GlobalAveragePool", "GlobalMaxPool",
+    "HardSigmoid", "HardSwish", "Hardmax", "Identity", "LeakyRelu", "LogSoftmax", "LpNormalization", "Mish",
+    "Reciprocal", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Softmax", "Softplus", "Softsign",
+    "Tanh", "ThresholdedRelu", "Trilu",
 )  # fmt: skip
 
 
@@ -152,14 +153,14 @@ def activations() -> Graphs:
 
 
 def norms() -> Graphs:
-    a = x(2, 4, 4)
+    a = x(4, 4, 4)
     centred = a - op.ReduceMean(a, [-1])
     deviation = op.Sqrt(op.ReduceMean(centred**2.0, [-1]) + 1e-5)
     yield "layer_norm", centred / deviation * w(4) + w(4)
     yield "layer_norm_by_reciprocal", centred * op.Reciprocal(deviation)
     yield "layer_norm_by_mul", centred / op.Sqrt(op.ReduceMean(centred * centred, [-1]) + 1e-5) * w(4)
     yield "rms_norm", AtOpset(23, a / op.Sqrt(op.ReduceMean(a**2.0, [-1]) + 1e-5) * w(4))
-    yield "skip_layer_norm", op.LayerNormalization(a + w(4) + x(2, 4, 4), w(4), w(4))
+    yield "skip_layer_norm", op.LayerNormalization(a + w(4) + x(4, 4, 4), w(4), w(4))
     yield "layer_norm_affine", op.LayerNormalization(a, w(4), w(4)) * w(4) + w(4)
     for reduce in ("ReduceSum", "ReduceMean", "ReduceMax"):
         reduced = getattr(op, reduce)(x(4, 4, 4), [1], keepdims=0)
@@ -294,7 +295,8 @@ def flow() -> Graphs:
     flag = x(dtype="bool")
     yield "two_ifs", branch(flag, op.Relu(inner), op.Abs(inner)) - branch(flag, op.Tanh(inner), op.Abs(inner))
     step, going, carried = x(dtype="int64"), x(dtype="bool"), x(4, 4)
-    body = Body((op.Identity(going), op.Tanh(carried * 1.0 + inner)), (step, going, carried), (inner,))
+    # It ends by itself, whatever becomes of its trip count.
+    body = Body((op.Less(step, 3), op.Tanh(carried * 1.0 + inner)), (step, going, carried), (inner,))
     yield "loop", op.Loop(3, True, a, body=body)
     yield "same_attributes", op.Softmax(a, axis=0) - op.Softmax(a, axis=0) * a
     yield "same_float_attributes", op.LeakyRelu(a, alpha=0.25) + op.LeakyRelu(a, alpha=0.25)
@@ -305,17 +307,30 @@ def flow() -> Graphs:
 
 
 def lone_ops() -> Graphs:
-    """Ops that are in no pattern above, for a pass that lowers or replaces one of them."""
+    """Common ops, twice in a row or alone, for a pass that merges, lowers or replaces one of them."""
     a, picture = x(4, 4, 4), image()
-    for type in LONE_UNARY_OPS:
-        yield type.lower(), op.Neg(getattr(op, type)(a))
+    for type in UNARY_OPS:
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a,)),))
+    for type in (f"Reduce{name}" for name in REDUCTIONS):
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, [2])), [1]))
+    for type in ("MaxPool", "AveragePool", "LpPool"):
+        window = {"kernel_shape": [2, 2]}
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (picture,), window),), window)
+    for type in ("Sub", "Div", "Pow"):
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, 2.0)), 4.0))
+    for type in ("Equal", "Greater", "GreaterOrEqual", "LessOrEqual"):
+        yield f"not_{type.lower()}", op.Not(Call(type, (op.Round(a), 1.0)))
+    yield "conv_twice", conv(conv(picture))
+    yield "exp_log", op.Log(op.Exp(a))
+    yield "neg_abs", op.Abs(op.Neg(a))
+    yield "square_sqrt", op.Sqrt(op.Abs(a) ** 2.0)
     indices = const(np.arange(16).reshape(1, 4, 4) % 3, "int64")
     grid = const(np.linspace(-1.2, 1.2, 36).reshape(2, 3, 3, 2))
     for call in (
         op.PRelu(picture, w(4, 1, 1)),
         op.InstanceNormalization(picture, w(4), w(4)),
         op.LRN(picture, size=3),
-        op.LpPool(picture, kernel_shape=[2, 2]),
+        op.ArgMin(a),
         op.CumSum(a, 1),
         op.TopK(a, [2]),
         op.Mean(a, x(4, 4, 4)),

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from opdef.validator.probe.graphs import algebra
-from opdef.validator.probe.graphs.sketch import Sketch, Term, const, op, w, x
+from opdef.validator.probe.graphs.sketch import Call, Sketch, Term, const, op, w, x
 
 Graphs = Iterator[tuple[str, Sketch]]
 
 INT32, INT64, FLOAT, DOUBLE = 2, 3, 5, 6
+END = 2**31 - 1
+
+UNARY_OPS = ("abs", "exp", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "sigmoid", "softmax", "swish")
 
 
 def graphs() -> Graphs:
-    for family in (convolutions, products, activations, views, settings, no_ops):
+    for family in (convolutions, products, activations, views, settings, no_ops, repeats):
         yield from family()
     yield from algebra.graphs(op.relu)
 
@@ -79,6 +82,9 @@ def convolutions() -> Graphs:
     yield "conv_bias_affine", add_bias(conv(image())) * 1.5 + 0.5
     yield "conv_affine_channel", op.affine_channel(conv(image()), w(4), w(4), data_layout="NCHW")
     yield "scale_conv", conv(scale(image()))
+    yield "scale_conv_bias", add_bias(op.conv2d(scale(image(), bias=0.5), w(4, 4, 3, 3)))
+    yield "conv_scale_bn", batch_norm(scale(conv(image()), bias=0.5))
+    yield "conv_squeeze_bn", batch_norm(op.squeeze2(conv(x(2, 4, 1, 4)), axes=[2]))
     yield "conv_residual_relu", op.relu(conv(image()) + conv(image()))
     yield "conv_leaky_relu", op.leaky_relu(conv(image()), alpha=0.25)
     yield "conv_clip", op.clip(conv(image()), min=-0.5, max=1.0)
@@ -101,6 +107,8 @@ def products() -> Graphs:
     yield "linear_mul", linear * w(4)
     yield "linear_affine_channel", op.affine_channel(linear, w(4), w(4), data_layout="NCHW")
     yield "linear_reshape", reshape(linear, 2, 8)
+    yield "matmul_scale_bn", batch_norm(scale(op.matmul_v2(a, w(4, 4)), bias=0.5))
+    yield "flattening_mul_scale", scale(op.mul(a, w(4, 4)))
     yield "mul_add", op.elementwise_add(op.mul(a, w(4, 4)), w(4), axis=1)
     for name, product in (("matmul", op.matmul_v2), ("old_matmul", op.matmul)):
         yield f"{name}_scale", scale(product(a, w(4, 4)))
@@ -122,7 +130,7 @@ def products() -> Graphs:
 
 
 def activations() -> Graphs:
-    a, b = x(2, 4, 4), x(2, 4, 4)
+    a, b = x(4, 4, 4), x(4, 4, 4)
     yield "scale_scale", scale(scale(a, 1.5, 0.5), -0.75, 0.25)
     yield "scale_add", scale(a, 1.5, 0.5) + w(4)
     yield "add_scale", scale(a + b)
@@ -137,6 +145,11 @@ def activations() -> Graphs:
     yield "hard_swish_by_scale", scale(a * gate, 1 / 6)
     yield "hard_swish_divided", a * op.clip(scale(a, 1.0, 3.0), min=0.0, max=6.0) / 6.0
     yield "hard_swish_sixth_first", a / 6.0 * gate
+    yield "hard_swish_scaled_first", scale(a, 1 / 6) * gate
+    bounded = op.brelu(scale(a, 1.0, 3.0), t_min=0.0, t_max=6.0)
+    yield "hard_swish_by_brelu", scale(a * bounded, 1 / 6)
+    yield "hard_sigmoid_by_brelu", scale(bounded, 1 / 6)
+    yield "hard_sigmoid_clipped", scale(op.clip(scale(a, 1.0, 3.0), min=0.0, max=6.0), 1 / 6)
     yield "hard_sigmoid_by_scale", scale(gate, 1 / 6)
     yield "hard_sigmoid_divided", gate / 6.0
     yield "hard_sigmoid_by_clip", op.clip(scale(a, 0.25, 0.5), min=0.0, max=1.0)
@@ -148,6 +161,7 @@ def activations() -> Graphs:
     variance = scale(mean(op.pow(centred, factor=2.0)), 1.0, 1e-5)
     yield "layer_norm_by_attributes", centred / op.sqrt(variance) * w(4) + w(4)
     yield "layer_norm_by_rsqrt", centred * w(4) * op.rsqrt(variance)
+    yield "layer_norm_by_inverse", centred * (1.0 / op.pow(variance, factor=0.5))
     yield "layer_norm_by_powers", centred * op.pow(scale(mean(op.square(centred)), 1.0, 1e-5), factor=-0.5)
     yield "layer_norm_scale", scale(op.layer_norm(a, w(4), w(4), begin_norm_axis=2), bias=0.5)
     yield "layer_norm_by_mul", centred / op.sqrt(scale(mean(centred * centred), 1.0, 1e-5))
@@ -204,6 +218,8 @@ def settings() -> Graphs:
         "reshape_by_batch",
         op.reshape2(open_, ShapeTensor=[size(0), integers(2), integers(2)], shape=[-1, 2, 2]),
     )
+    stacked = op.stack(op.reshape2(size(0), shape=[]), const(2, "int32"), const(2, "int32"))
+    yield "reshape_by_stack", op.reshape2(open_, Shape=stacked, shape=[-1, 2, 2])
     yield "tensor_scale", op.scale(a, ScaleTensor=1.5)
     yield "tensor_pow", op.pow(a, FactorTensor=2.0)
     yield "tensor_clip", op.clip(a, Min=-0.5, Max=1.0, min=-1.0, max=2.0)
@@ -219,26 +235,39 @@ def settings() -> Graphs:
 
 
 def no_ops() -> Graphs:
-    a = op.tanh(x(4, 4))
+    a = op.tanh(x(1, 4))
     for name, same in {
         "assign": op.assign(a),
         "dropout": dropout(a, dropout_implementation="upscale_in_train"),
         "scale": scale(a, 1.0),
         "cast": cast(a, FLOAT, FLOAT),
-        "reshape": reshape(a, 4, 4),
+        "reshape": reshape(a, 0, 4),
         "flatten": op.flatten_contiguous_range(a, start_axis=1, stop_axis=1),
         "transpose": transpose(a, 0, 1),
         "pow": op.pow(a, factor=1.0),
         "concat": op.concat(a),
         "sum": op.sum(a),
-        "expand": op.expand_v2(a, shape=[4, 4]),
+        "expand": op.expand_v2(a, shape=[1, 4]),
         "tile": op.tile(a, repeat_times=[1, 1]),
         "pad": op.pad(a, paddings=[0, 0, 0, 0]),
-        "slice": op.slice(a, axes=[1], starts=[0], ends=[4], infer_flags=[1]),
+        "slice": op.slice(a, axes=[1], starts=[0], ends=[END], infer_flags=[1]),
     }.items():
         yield f"no_op_{name}", op.sigmoid(same)
+    a = op.tanh(x(4, 4))
     yield "scaling_dropout", op.sigmoid(dropout(a))
     yield "two_dropouts", dropout(a) - dropout(a)
     yield "same_attributes", op.softmax(a, axis=0) - op.softmax(a, axis=0) * a
     yield "fold_fill", a + scale(op.fill_constant(shape=[4], value=0.5), 1.5, 0.25)
     yield "two_random_draws", a + op.uniform_random(shape=[4, 4]) - op.uniform_random(shape=[4, 4])
+
+
+def repeats() -> Graphs:
+    """Common ops twice in a row, for a pass that merges, lowers or replaces one of them."""
+    given: dict[str, dict[str, Any]] = {
+        "pool2d": {"ksize": [2, 2], "pooling_type": "max"},
+        "pad": {"paddings": [0, 0, 0, 0, 1, 1, 1, 1]},
+        **{f"reduce_{name}": {"dim": [-1]} for name in ("sum", "mean", "max")},
+    }
+    for type in (*given, *UNARY_OPS):
+        attrs = given.get(type, {})
+        yield f"{type}_twice", Call(type, (Call(type, (image(),), attrs),), attrs)

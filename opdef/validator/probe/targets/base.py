@@ -1,11 +1,12 @@
 """What the prober needs of a target."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from opdef.errors import require
+from opdef.rewrite import Rule
 from opdef.validator.probe.case import Mode
 from opdef.validator.probe.oracles import Runner
 from opdef.validator.probe.stored import Stored
@@ -30,6 +31,7 @@ class Target:
     batch = 8  # cases handed to a worker at once
     patience = 150  # trials to spend on shrinking a finding, and again on finding its item
     timeout = 20.0
+    rules: Sequence[Rule] = ()  # those whose guards can give starting graphs
     is_engine = False  # it optimises as it loads, and writes no model
 
     @property

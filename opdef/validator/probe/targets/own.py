@@ -13,7 +13,7 @@ from typing import Any
 
 from opdef.errors import InputError
 from opdef.graph import Model
-from opdef.rewrite import Pass, apply_passes
+from opdef.rewrite import Pass, Rule, apply_passes
 from opdef.validator.probe.case import Mode
 from opdef.validator.probe.stored import Stored
 from opdef.validator.probe.targets.base import MODES, Applied, Hung, Target
@@ -23,8 +23,10 @@ _FIRST_CALL_SECONDS = 10
 
 class Passes(Target):
     def __init__(self, name: str, passes: Sequence[Pass], reference: str | None, dialect: str | None) -> None:
-        self.name, self.version = name, version("opdef")
-        self._passes, self._reference = passes, reference
+        self.name, self._passes, self._reference = name, passes, reference
+        # The built-in rules all fire on built-in graphs.
+        self.rules = [rule for one in passes for rule in one.rules if not _is_built_in(rule)]
+        self.version = "" if self.rules else version("opdef")
         dialects = {one for member in passes for one in member.dialects if dialect in (None, one)}
         if not dialects:
             raise InputError(f"{name} has no pass{f' for {dialect}' if dialect else ''}")
@@ -47,6 +49,10 @@ class Passes(Target):
             "import opdef\nfrom opdef.passes import find_passes\nfrom opdef.rewrite import apply_passes\n\n"
             f"opdef.save(apply_passes(opdef.load(path), find_passes({self._reference!r})).model, result)"
         )
+
+
+def _is_built_in(rule: Rule) -> bool:
+    return rule.body.__module__.startswith("opdef.passes.")
 
 
 class Function(Target):

@@ -140,7 +140,8 @@ def _optional_values(site: Site) -> Sequence[Any]:
         return (False, True)
     if set(dtypes) <= {"int32", "int64"} if dtypes else _INTEGER_SLOTS.search(site.name):
         lists = [value for value in site.node.attrs.values() if isinstance(value, list) and value]
-        return _others(site, None, [*_new_lists(_rank(site)), *(value[::-1] for value in lists)])
+        near = [other for value in lists for other in (value[::-1], [2 * value[0], *value[1:]])]
+        return _others(site, None, [*_new_lists(_rank(site)), *near])
     return (0.0, 0.75, -1.5, "one per channel")
 
 
@@ -161,6 +162,13 @@ def _add_input(site: Site, value: Any) -> None:
         site.specimen.connect(site.node, site.name, parts)
     else:
         site.put(data if site.specimen.is_onnx else np.atleast_1d(data))
+
+
+@kind("added at run time as", "inputs", _optional_values)
+def _add_run_time_input(site: Site, value: Any) -> None:
+    _add_input(site, value)
+    assert site.data is not None
+    site.replace(site.specimen.add_input(site.name.lower(), site.data, held=True))
 
 
 @kind("left out", "inputs", when(lambda site: site.value and (site.item.optional or site.item.variadic)))
