@@ -148,17 +148,19 @@ CHEAP_TO_CHANGE = f"weights that another op shares are at most {MAX_COPIED_MIB} 
 
 def add_bias(m: Match, new: Builder, x: Value, bias: Array, axis: int) -> Value:
     """Add one number to each channel, in the form that Paddle runs fastest."""
-    rank, dtype = x.meta.rank, x.meta.dtype
-    if rank is None or dtype is None:
+    shape, dtype = x.meta.shape, x.meta.dtype
+    if not shape or dtype is None:
         raise Refuse("the rank or dtype of its input is unknown")
-    bias, axis = narrow(bias, dtype), axis % rank
+    bias, axis = narrow(bias, dtype), axis % len(shape)
     if not bias.any():
         return x
     if is_uniform(bias) and fits_attribute(bias[0], dtype):
         return new.op("scale", {"X": x}, {"scale": 1.0, "bias": bias[0]})
     if m.model.format == "pir":
-        # PIR's add has no axis. With a leading 1, a batch would take a slow loop: see onednn.py.
-        bias, axis = bias.reshape(-1, *(1,) * (rank - 1 - axis)), -1
+        # PIR's add has no axis. A leading 1 suits oneDNN, but without it slows a batch: see onednn.py.
+        trailing = (1,) * (len(shape) - 1 - axis)
+        leading = (1,) if trailing and shape[0] == 1 else ()
+        bias, axis = bias.reshape(*leading, -1, *trailing), -1
     return new.op("elementwise_add", {"X": x, "Y": new.const(bias)}, {"axis": axis})
 
 

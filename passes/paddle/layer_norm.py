@@ -142,6 +142,7 @@ def _steps(m: Match) -> tuple[Affine, Affine]:
 
 def _fold(m: Match, new: Builder) -> Value:
     whole, dtype = Affine.then(*_steps(m)), m[norm].input("X").meta.dtype
+    assert dtype is not None
     gain, offset = new.const(narrow(whole.gain, dtype)), new.const(narrow(whole.offset, dtype))
     return new.clone(m[norm], Scale=gain, Bias=offset)
 

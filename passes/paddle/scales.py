@@ -111,7 +111,7 @@ def _stays_moderate(m: Match) -> bool:
 )
 def merge_arithmetic(m: Match, new: Builder) -> Value:
     both, x = affine_of(m[earlier]).then(affine_of(m.root)), m[earlier].input("X")
-    constant = narrow(both.offset if m.root.type == "elementwise_add" else both.gain, x.meta.dtype)
+    constant = narrow(both.offset if m.root.type == "elementwise_add" else both.gain, m.root.const("Y").dtype)
     return new.op(m.root.type, {"X": x, "Y": new.const(constant)}, {"axis": -1})
 
 

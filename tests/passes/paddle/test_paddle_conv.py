@@ -94,6 +94,13 @@ def test_paddles_default_passes_run_the_folded_model(tmp_path, layout, pir):
     assert bias in [weight.meta.shape for weight in model.graph.weights]
 
 
+@pytest.mark.parametrize(("batch", "bias"), [(1, (1, 4, 1, 1)), (2, (4, 1, 1))])
+def test_a_pir_bias_has_a_batch_axis_only_where_that_costs_nothing(tmp_path, batch, bias):
+    optimise(tmp_path, [conv(), batch_norm("c", "y")], X[:batch], WEIGHTS, dynamic=())
+    (path,) = tmp_path.rglob("optimised.json")
+    assert bias in [weight.meta.shape for weight in opdef.load(path).graph.weights]
+
+
 def test_float64_keeps_its_precision(tmp_path):
     weights = {name: array.astype("float64") for name, array in WEIGHTS.items()}
     result = optimise(tmp_path, [conv(), batch_norm("c", "y")], X.astype("float64"), weights)
