@@ -66,7 +66,10 @@ def merge_clips(m: Match, new: Builder) -> Value:
     (low, high), (floor, ceiling) = (_bounds(view, x.meta.dtype) for view in (first, m.root))
     # Each takes the maximum first, so crossed bounds give the upper one.
     low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
-    return new.op("Clip", {"input": x, "min": low, "max": high})
+    # A bound that neither has stays absent: onnxruntime's default for float16 is not the standard's.
+    has_min = any(view.type == "Relu" or view.has("min") for view in (first, m.root))
+    has_max = any(view.type == "Clip" and view.has("max") for view in (first, m.root))
+    return new.op("Clip", {"input": x, "min": low if has_min else None, "max": high if has_max else None})
 
 
 # In float16, Softmax already underflows where logits are 17 apart. In float32 it takes 104.
@@ -74,6 +77,7 @@ softmax = OpCompat(
     "Softmax", inputs={"input": Tensor(dtype=WIDE)}, attrs=kept("axis"), outputs={"output": PRIVATE}
 )
 
+MAX_FOLLOWED = 16  # nodes, in the search for where the logits come from
 _BOUNDED = {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Softsign", "Tanh"}
 _NO_LARGER = {
     "Abs", "AveragePool", "Cast", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool", "Identity",
@@ -85,11 +89,14 @@ _NO_LARGER = {
 def _logits_are_tame(m: Match) -> bool:
     """A mask or large weights make Softmax give 0, whose Log is -inf while LogSoftmax stays finite."""
     value = m[softmax].input("input")
-    while (node := value.producer) and node.domain == "ai.onnx":
-        if node.type not in _NO_LARGER:
-            return node.type in _BOUNDED
+    for _ in range(MAX_FOLLOWED):
+        node = value.producer
+        if node is None:
+            return value in m.model.graph.inputs
+        if node.domain != "ai.onnx" or node.type not in _NO_LARGER:
+            return node.domain == "ai.onnx" and node.type in _BOUNDED
         value = node.inputs.get("data", node.input_values)[0]
-    return value in m.model.graph.inputs
+    return False
 
 
 @rule(

@@ -172,7 +172,7 @@ def _compute(op: str, a: Term, b: Term) -> Term | None:
 
 def _stored(term: Term | None, result: Value) -> Term | None:
     """A term as it is once stored in the result's type, if it is sure to survive that."""
-    dtype = np.dtype(result.meta.dtype)
+    dtype: np.dtype[Any] = np.dtype(result.meta.dtype)
     if not isinstance(term, int):
         return term if dtype == np.int64 else None
     if dtype.kind == "b":

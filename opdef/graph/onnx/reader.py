@@ -118,7 +118,7 @@ class _Reader:
         graph = self.graph(proto.graph)
         for name in used_in_training(proto) & self.scope.keys():
             self.scope[name].pinned = True
-        _pin_shared_statistics(graph)
+        _pin_running_statistics(graph)
         if self.nested_values:
             _make_unique(self.nested_values, set(self.scope))
         return graph
@@ -280,12 +280,12 @@ def _label(proto: NodeProto) -> str:
     return f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
 
 
-def _pin_shared_statistics(graph: Graph) -> None:
-    """onnxruntime writes a training batch norm's statistics over its inputs, which other nodes then see."""
+def _pin_running_statistics(graph: Graph) -> None:
+    """onnxruntime updates a training batch norm's statistics in place, so those that others see are state."""
     for node in graph.walk():
         if node.type == "BatchNormalization" and len(node.outputs) > 1:
-            for value in node.input_values[3:]:
-                value.pinned |= len(value.users) > 1
+            for value in (*node.input_values[3:], *node.output_values[1:]):
+                value.pinned |= any(user is not node for user in value.users)
 
 
 def _make_unique(values: Sequence[Value], taken: set[str]) -> None:

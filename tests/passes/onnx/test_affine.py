@@ -92,3 +92,8 @@ def test_statistics_that_a_training_batch_norm_updates_are_not_constant():
         t = Conv(y, w) y2 = BatchNormalization(t, s, o, m, v)"""
     result = Optimised(graph("float[2,4,5] x", body, w=weights(4, 4, 1), **NORM))
     assert result.ops == ["BatchNormalization", "Conv", "BatchNormalization"]
+
+
+def test_a_copy_of_running_statistics_stays():
+    body = "y, a, b = BatchNormalization<training_mode = 1>(x, s, o, m, v) y2 = Identity(a)"
+    assert Optimised(graph("float[2,4,5] x", body, **NORM)).ops == ["BatchNormalization", "Identity"]

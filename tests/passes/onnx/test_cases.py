@@ -6,9 +6,11 @@ import onnx
 import pytest
 
 import opdef
+from opdef.passes.onnx import PASSES
 from support.onnx_rewrites import Optimised
+from support.shared import ROOT
 
-CASES = sorted((Path(__file__).parents[2] / "data" / "onnx_cases").glob("*.onnxtxt"))
+CASES = sorted((ROOT / "tests" / "data" / "onnx_cases").glob("*.onnxtxt"))
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
 
@@ -31,3 +33,8 @@ def test_no_case_breaks_and_every_plain_one_shrinks(path):
 def test_a_real_network_shrinks_as_far_as_with_the_best_peer(name, best_peer):
     result = opdef.optimize(opdef.load(LIGHT / f"light_{name}.onnx"), verify=False)
     assert sum(1 for _ in result.model.graph.walk()) <= best_peer
+
+
+def test_the_manual_describes_every_pass():
+    page = (ROOT / "docs" / "onnx-format.md").read_text(encoding="utf-8")
+    assert [one.name for one in PASSES if f"`{one.name}`" not in page] == []
