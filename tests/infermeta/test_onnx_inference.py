@@ -10,8 +10,10 @@ from opdef.infermeta.enforce import InvalidArgument
 from support.onnx_models import in_onnxruntime, one_node, parse, ramp
 
 LOOP = """g (float[1, 3] x, int64 n) => (a, b, c) <int64 two = {{2}}> {{
-    a, b, c = Loop<body = body (int64 i, bool go, float[1, 3] same, float[1, 3] grown) => (bool on, p, q, r) {{
-        on = Identity(go)  p = Neg(same)  q = Concat<axis = 0>(grown, x)  r = Abs(same) }}>({turns}, "", x, x) }}"""
+    a, b, c = Loop<body = body (int64 i, bool go, float[1, 3] same, float[1, 3] grown)
+        => (bool on, p, q, r) {{
+        on = Identity(go)  p = Neg(same)  q = Concat<axis = 0>(grown, x)  r = Abs(same)
+    }}>({turns}, "", x, x) }}"""
 
 
 def metas(proto):
@@ -76,7 +78,8 @@ def test_a_loop_keeps_only_the_sizes_that_no_turn_changes():
 
 def test_a_scan_slices_and_stacks():
     found = metas(parse("""g (float[2] s, float[2, T] x) => (a, b) {
-        a, b = Scan<num_scan_inputs = 1, scan_input_axes = [-1], body = body (float[2] total, float[2] item) => (p, q) {
+        a, b = Scan<num_scan_inputs = 1, scan_input_axes = [-1],
+                    body = body (float[2] total, float[2] item) => (p, q) {
             p = Add(total, item)  q = Neg(item) }>(s, x) }"""))  # fmt: skip
     assert (found["item"], found["a"], found["b"]) == ("float32[2]", "float32[2]", "float32[T, 2]")
 
@@ -99,7 +102,8 @@ def test_an_ill_formed_node_raises_alone_and_is_unknown_in_a_model():
         ("MaxPool", [ramp(1, 1, 2)], {"kernel_shape": [1], "strides": [2], "ceil_mode": 1}),
         ("MaxPool", [ramp(1, 1, 7)], {"kernel_shape": [3], "dilations": [3], "auto_pad": "SAME_UPPER"}),
         ("ConvTranspose", [ramp(1, 1, 9), ramp(1, 1, 2)], {"output_shape": [3]}),
-        ("ConvTranspose", [ramp(1, 1, 4), ramp(1, 1, 4)], {"strides": [2], "auto_pad": "SAME_UPPER", "output_padding": [1]}),
+        ("ConvTranspose", [ramp(1, 1, 4), ramp(1, 1, 4)],
+         {"strides": [2], "auto_pad": "SAME_UPPER", "output_padding": [1]}),
         ("Resize", [ramp(1, 1, 20, 3), None, np.float32([1, 1, 2.3, 1])], {}),
         ("Range", [np.float32(0.3), np.float32(3), np.float32(0.1)], {}),
         ("Slice", [ramp(5), *np.int64([[6], [2**31 - 1], [0], [-1]])], {}),
@@ -118,5 +122,6 @@ def test_where_onnx_and_onnxruntime_disagree_the_meta_still_holds(op, arrays, at
 
 @pytest.mark.parametrize("opset", [10, 13])
 def test_a_slice_does_not_keep_the_name_of_an_axis_that_it_cuts(opset):
-    text = "g (float[N, M] x) => (y) <int64[1] a = {1}, int64[1] b = {3}, int64[1] z = {0}> { y = Slice(x, a, b, z) }"
+    text = """g (float[N, M] x) => (y) <int64[1] a = {1}, int64[1] b = {3}, int64[1] z = {0}> {
+        y = Slice(x, a, b, z) }"""
     assert metas(parse(text, opset=opset))["y"] == "float32[?, M]"

@@ -13,7 +13,7 @@ def parse(text, *, opset=17, ir_version=8, domains=""):
 
 
 def one_node(op, arrays, *, opset=17, outputs=1, fed=0, **attrs):
-    """A node on inputs i0, i1 and so on. The first `fed` are the graph's, the rest constant; None is absent."""
+    """A node on inputs i0, i1 and so on. The first `fed` are fed, the rest constant; None is absent."""
     names = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
     results = [f"o{index}" for index in range(outputs)]
     inputs = [

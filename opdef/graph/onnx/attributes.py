@@ -51,7 +51,8 @@ def encode_attribute(
     if isinstance(value, bytes):
         proto.MergeFromString(value)
         return
-    proto.type = kind = kind or _natural_type(value)
+    kind = kind or _natural_type(value)
+    proto.type = kind
     match kind:
         case AttributeProto.INTS:
             proto.ints.extend(map(int, value))

@@ -67,15 +67,20 @@ class DataFiles:
             )
         if not isinstance(location, str) or not location or "\0" in location:
             raise InputError(f"its external data location {location!r} is not a file name")
-        path = Path(os.path.realpath(self._model_path.parent / location))
+        path = _real(self._model_path.parent / location)
         # A download cache links both the model and its data into one folder elsewhere.
-        folders = (os.path.realpath(self._model_path.parent), Path(os.path.realpath(self._model_path)).parent)
+        folders = (_real(self._model_path.parent), _real(self._model_path).parent)
         written = PureWindowsPath(location)  # which knows both kinds of separator and of absolute path
         if written.anchor or ".." in written.parts or not any(map(path.is_relative_to, folders)):
             raise InputError(f"its external data location {location!r} leads outside the model's folder")
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
             raise InputError(f"its external data file {location!r} is missing")
         return path
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _count(entries: dict[str, str], key: str, default: int) -> int:

@@ -29,8 +29,8 @@ def sort_nodes(graph: GraphProto) -> set[str]:
             f"{node.op_type} {node.name or node.output[0]!r} depends on its own output"
         ) from None
     graph.node.sort(key=lambda node: rank[id(node)])
-    stored = [*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
-    return used - producers.keys() - {item.name for item in stored}
+    stored = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    return used - producers.keys() - {info.name for info in graph.input} - {tensor.name for tensor in stored}
 
 
 def used_in_training(proto: ModelProto) -> set[str]:

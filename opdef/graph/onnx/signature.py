@@ -106,7 +106,7 @@ def _onnx_signature(domain: str, op_type: str, version: int | None) -> Signature
     schema = onnx_schema(domain, op_type, version)
     if schema is None:
         return None
-    types = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    types = {name: int(a.type) for name, a in schema.attributes.items()}  # type: ignore[call-overload]
     return Signature(
         operands(schema.inputs, schema.min_input), operands(schema.outputs, schema.min_output), types
     )

@@ -8,7 +8,7 @@ from opdef.runtime.executor import MAX_ITERATIONS
 from opdef.runtime.onnx.constants import evaluate
 from opdef.runtime.onnx.executor import Executor, Oracle
 
-__all__ = ["Executor", "Oracle", "evaluate", "run", "run_oracle"]
+__all__ = ["Executor", "Oracle", "evaluate", "run"]
 
 
 def run(
@@ -20,8 +20,3 @@ def run(
     values: Iterable[str] = (),
 ) -> dict[str, Any]:
     return Executor(model, device=device, max_iterations=max_iterations, values=values).run(inputs)
-
-
-def run_oracle(model: Model, inputs: Mapping[str, Any], values: Iterable[str] = ()) -> dict[str, Any]:
-    """Run the whole model in onnxruntime, with optimisation off and none of opdef's kernels."""
-    return Oracle(model, values=values).run(inputs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
-from opdef.graph.ir import Model, Node
+from opdef.graph.ir import Model, Node, Value
 from opdef.graph.meta import Array, MetaTensor
 from opdef.graph.onnx.attributes import constant_of
 from opdef.graph.onnx.tensors import type_of
@@ -36,21 +36,26 @@ def evaluate(node: Node, model: Model) -> list[Array | None]:
         if (array := known_data(value)) is None:
             raise InputError(f"{node.type} {node.label!r}: its input {value.name!r} is not constant")
         data[value] = array
-    if node.domain == ONNX and node.type in _SHORTCUTS and (node.version or 7) >= 7:
-        (meta,) = infer_node(node, model)
-        if meta.size is not None:
-            with np.errstate(all="ignore"):
-                result = _SHORTCUTS[node.type](node, meta, *(data[value] for value in node.input_values))
-            if result is not None and MetaTensor.of(result := np.asarray(result)) == meta:
-                return [result]
-    if (
-        node.type == "Div"
-        and len(node.input_values) == 2
-        and _overflows(*map(data.__getitem__, node.input_values))
-    ):
-        raise UnsupportedError(
-            f"Div {node.label!r}: the quotient may overflow, which would abort onnxruntime"
-        )
+    operands = [data[value] for value in node.input_values]
+    if (result := _shortcut(node, model, operands)) is not None:
+        return [result]
+    if node.type == "Div" and len(operands) == 2 and _overflows(*operands):
+        raise UnsupportedError("the quotient may overflow, which would abort onnxruntime")
+    return _in_onnxruntime(node, model, data)
+
+
+def _shortcut(node: Node, model: Model, operands: list[Array]) -> Array | None:
+    if node.domain != ONNX or node.type not in _SHORTCUTS or (node.version or 7) < 7:
+        return None
+    (meta,) = infer_node(node, model)
+    if meta.size is None:
+        return None
+    with np.errstate(all="ignore"):
+        result = _SHORTCUTS[node.type](node, meta, *operands)
+    return np.asarray(result) if result is not None and MetaTensor.of(np.asarray(result)) == meta else None
+
+
+def _in_onnxruntime(node: Node, model: Model, data: dict[Value, Array]) -> list[Array | None]:
     outputs = node.output_values
     inputs = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
     session = Session(extract(model, [node], inputs, outputs), MAX_ITERATIONS, threads=1)

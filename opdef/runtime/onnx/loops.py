@@ -18,8 +18,9 @@ def all_nodes(proto: ModelProto) -> Iterator[NodeProto]:
             for attribute in node.attribute:
                 yield from walk(attribute.g.node)
 
-    for holder in (proto.graph, *proto.functions):
-        yield from walk(holder.node)
+    yield from walk(proto.graph.node)
+    for function in proto.functions:
+        yield from walk(function.node)
 
 
 def limit_loops(proto: ModelProto, limit: int) -> bool:

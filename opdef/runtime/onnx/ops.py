@@ -59,7 +59,7 @@ def _counts_overhang(node: Node) -> bool:
     """Whether the part of a last window beyond the padding counts as padding. The standard does not say."""
     if node.attrs.get("ceil_mode"):
         # Not in onnxruntime or PyTorch. ONNX's own tests count it for dilated windows, which PyTorch lacks.
-        return max(node.attrs.get("dilations") or [1]) > 1
+        return any(dilation > 1 for dilation in node.attrs.get("dilations", ()))
     # The window is larger than the whole input, and this is what onnxruntime does.
     return node.version is not None and node.version < 19
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -134,12 +135,11 @@ class Session:
 def _lower_opsets(proto: ModelProto) -> None:
     """Import the oldest opsets in which every op means the same: onnxruntime may lag behind onnx."""
     used = {(ir_domain(node.domain), node.op_type) for node in all_nodes(proto)}
-    for holder in (proto, *proto.functions):
-        for opset in holder.opset_import:
-            domain = ir_domain(opset.domain)
-            if is_known_opset(domain, opset.version):
-                needed = (_oldest_opset(domain, op, opset.version) for of, op in used if of == domain)
-                opset.version = max(needed, default=1)
+    for opset in chain(proto.opset_import, *(function.opset_import for function in proto.functions)):
+        domain = ir_domain(opset.domain)
+        if is_known_opset(domain, opset.version):
+            needed = (_oldest_opset(domain, op, opset.version) for of, op in used if of == domain)
+            opset.version = max(needed, default=1)
 
 
 def _oldest_opset(domain: str, op_type: str, opset: int) -> int:

@@ -32,7 +32,8 @@ def spread_model():
             b = If<then_branch = a () => (float[32, 64] p) { p = Identity(v) },
                    else_branch = b () => (float[32, 64] q) { q = Neg(x) }>(c)
             y = Sum(w, k, b, f) }
-        <domain: "my", opset_import: ["": 17]> F (i) => (o) { k = Constant<value = float {0}>()  o = Add(i, k) }""",
+        <domain: "my", opset_import: ["": 17]>
+        F (i) => (o) { k = Constant<value = float {0}>()  o = Add(i, k) }""",
         domains=', "my": 1',
     )
     proto.graph.initializer.append(numpy_helper.from_array(W, "w"))
@@ -172,7 +173,8 @@ def test_standard_ops_need_their_opset():
 @given(st.lists(st.tuples(st.integers(0, 10_000), st.integers(0, 255)), min_size=1, max_size=3))
 def test_a_damaged_file_is_refused_or_can_be_written_back(tmp_path_factory, damage):
     text = """g (float[N, 2] x, bool c) => (float[N, 2] y) <float[2] w = {1, 2}> {
-        y = If<then_branch = a () => (p) { p = Add(x, w) }, else_branch = b () => (q) { q = Elu<alpha = 2.0>(x) }>(c) }"""
+        y = If<then_branch = a () => (p) { p = Add(x, w) },
+               else_branch = b () => (q) { q = Elu<alpha = 2.0>(x) }>(c) }"""
     data = bytearray(parse(text).SerializeToString())
     for place, byte in damage:
         data[place % len(data)] = byte

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 import opdef
 from opdef.errors import InputError, OpdefError, UnsupportedError
 from opdef.runtime import evaluate
-from opdef.runtime.onnx import Executor, Oracle, executor, run_oracle
+from opdef.runtime.onnx import Executor, Oracle, executor
 from support.onnx_models import in_onnxruntime, one_node, parse, ramp
 
 MIXED = """g (float[N, 2, 8, 8] x, bool c, float[1] w = {2}) => (y, x, indices) {
@@ -21,13 +21,20 @@ MIXED = """g (float[N, 2, 8, 8] x, bool c, float[1] w = {2}) => (y, x, indices) 
     q = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(b)
     s = SpaceToDepth<blocksize = 2>(q)
     d = DepthToSpace<blocksize = 2, mode = "CRD">(s)
-    i = If<then_branch = t () => (float[] m) { m = Add(p, d) }, else_branch = e () => (float[] n) { n = Sub(p, d) }>(c)
+    i = If<then_branch = t () => (float[] m) { m = Add(p, d) },
+           else_branch = e () => (float[] n) { n = Sub(p, d) }>(c)
     all = ConcatFromSequence<axis = 0>(list)
     top = ReduceMax(all)
     y = Mul(i, top) }"""
 COUNT = """{name} = Loop<body = body (int64 i, bool go, float v) => (bool on, float next) {{
     on = Identity(go)  next = Add(v, x) }}>({turns}, "", x)"""
 FEEDS = {"x": ramp(1, 2, 8, 8), "c": np.array(True)}
+
+
+def run_oracle(model, inputs, **options):
+    return Oracle(model, **options).run(inputs)
+
+
 ENGINES = pytest.mark.parametrize("run", [opdef.run, run_oracle])
 
 
@@ -188,7 +195,8 @@ def test_a_loop_may_reach_the_limit_but_not_pass_it(engine):
 
 def test_an_endless_loop_in_a_function_stops():
     endless = COUNT.format(name="r", turns='""')
-    text = f'g (float x) => (y) {{ y = my.F(x) }} <domain: "my", opset_import: ["": 17]> F (x) => (r) {{ {endless} }}'
+    text = f"""g (float x) => (y) {{ y = my.F(x) }}
+        <domain: "my", opset_import: ["": 17]> F (x) => (r) {{ {endless} }}"""
     model, feeds = opdef.load(parse(text, domains=', "my": 1')), {"x": np.float32(1)}
     with pytest.raises(InputError, match="limit of 100 loop iterations"):
         opdef.run(model, feeds, max_iterations=100)

@@ -12,7 +12,7 @@ from opdef.errors import OpdefError
 from opdef.graph import MetaTensor
 from opdef.graph.conformance import is_random
 from opdef.infermeta import infer_model
-from opdef.runtime.onnx import executor, run_oracle
+from opdef.runtime.onnx import Oracle, executor
 from opdef.runtime.onnx.ops import KERNELS
 
 
@@ -67,10 +67,10 @@ def test_every_case_survives_load_optimise_and_save(cases, tmp_path):
             if isinstance(output, np.ndarray) and output.dtype.kind != "U":
                 assert not value.meta.conflicts(MetaTensor.of(output)), case.name
         try:
-            before = run_oracle(model, inputs)
+            before = Oracle(model).run(inputs)
         except OpdefError:
             continue
-        after = run_oracle(opdef.load(path), inputs)
+        after = Oracle(opdef.load(path)).run(inputs)
         assert list(after) == list(before), case.name
         if not any(map(is_random, model.graph.walk())):
             assert_close(list(after.values()), list(before.values()), case)
