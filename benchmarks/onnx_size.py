@@ -4,19 +4,20 @@
 
 Three models come with onnx, and two are downloaded with huggingface_hub. Every result is run beside its
 original in onnxruntime with optimisation off, and a count is marked if the outputs differ. onnx's light
-models have uniform weights, which hide much, so the last column is opdef's own verification, which compares
-inner tensors too.
+models have uniform weights, which hide much, so a target is met only if opdef's own verification, which
+compares inner tensors too, also agrees.
 """
 
+import logging
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx_speed import DOWNLOADS, Tool, agrees, count_nodes, load_tool, print_table
+from onnx_speed import Inputs, Tool, agrees, count_nodes, downloads, load_tool, print_table
 
 import opdef
 from opdef.errors import OpdefError, require
@@ -24,29 +25,25 @@ from opdef.errors import OpdefError, require
 PEERS = ("onnxslim", "onnxsim", "onnxscript", "onnxoptimizer")
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
-Feeds = list[dict[str, Any]]
+# The fewest that a portable peer was known to leave. The voice's target is what onnxsim leaves in this run.
+TARGETS = {"light_resnet50": 123, "light_densenet121": 491, "light_shufflenet": 154, "all-MiniLM-L6-v2": 454}
 
 
-def models(folder: Path) -> Iterator[tuple[str, Path, Feeds]]:
+class Count(NamedTuple):
+    nodes: int
+    agrees: bool
+
+    def __str__(self) -> str:
+        return f"{self.nodes:,}{'' if self.agrees else ' (differs)'}"
+
+
+def models(folder: Path) -> Iterator[tuple[str, Path, list[Inputs]]]:
     random = np.random.default_rng(0)
     for name in ("light_resnet50", "light_densenet121", "light_shufflenet"):
         path = LIGHT / f"{name}.onnx"
         (image,) = (value.name for value in opdef.load(path).graph.inputs if value.weight is None)
         yield name, path, [{image: random.standard_normal((1, 3, 224, 224), np.float32)}]
-
-    hub = require("huggingface_hub", "huggingface_hub")
-    batches = [random.integers(1, 100, shape) for shape in ((1, 24), (2, 7))]
-    text = [{"input_ids": ids, "attention_mask": ids % 2, "token_type_ids": ids * 0} for ids in batches]
-    # With both noise scales at 0, the voice is deterministic.
-    scales = np.array([0, 1, 0], np.float32)
-    speech = [
-        {"input": ids, "input_lengths": np.full(len(ids), ids.shape[1]), "scales": scales} for ids in batches
-    ]
-    for (name, place), feeds in zip(DOWNLOADS.items(), (text, speech), strict=True):
-        # Some peers refuse a link, which is what the hub's cache holds.
-        path = folder / "downloaded.onnx"
-        path.write_bytes(Path(hub.hf_hub_download(*place)).read_bytes())
-        yield name, path, feeds
+    yield from downloads(folder)
 
 
 def find_tool(name: str) -> Tool:
@@ -56,28 +53,35 @@ def find_tool(name: str) -> Tool:
     return lambda source, target: onnx.save(module.optimize(onnx.load(source)), target)
 
 
-def nodes_left(name: str, source: Path, target: Path, feeds: Feeds) -> str:
+def nodes_left(name: str, source: Path, target: Path, feeds: list[Inputs]) -> Count | None:
     print(f"{name}: {source.name}", file=sys.stderr)
     tool = find_tool(name)
     try:
         tool(str(source), str(target))
-        right = all(agrees(source, target, inputs) for inputs in feeds)
+        return Count(count_nodes(onnx.load(target).graph), agrees(source, target, feeds))
     except Exception as error:  # a peer may fail in any way
         print(error, file=sys.stderr)
-        return "failed"
-    return f"{count_nodes(onnx.load(target).graph):,}{'' if right else ' (differs)'}"
+        return None
+
+
+def row(label: str, source: Path, result: Path, feeds: list[Inputs]) -> list[str]:
+    counts = {name: nodes_left(name, source, result, feeds) for name in ("opdef", *PEERS)}
+    verification = opdef.optimize(source, inputs=feeds[0]).verification
+    assert verification is not None
+    ours, onnxsim = counts["opdef"], counts["onnxsim"]
+    target = TARGETS.get(label, onnxsim.nodes if onnxsim else 0)
+    met = ours is not None and ours.agrees and verification.ok and ours.nodes <= target
+    cells = [str(count or "failed") for count in counts.values()]
+    before = count_nodes(onnx.load(source).graph)
+    return [label, f"{before:,}", *cells, verification.status, f"{target:,}", "yes" if met else "NO"]
 
 
 def main() -> None:
-    rows = []
+    logging.disable(logging.WARNING)  # onnxscript warns once for each initializer
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        for label, source, feeds in models(folder):
-            counts = [nodes_left(name, source, folder / "result.onnx", feeds) for name in ("opdef", *PEERS)]
-            verification = opdef.optimize(source, inputs=feeds[0]).verification
-            status = "not run" if verification is None else verification.status
-            rows.append([label, f"{count_nodes(onnx.load(source).graph):,}", *counts, status])
-    print_table(["Model", "Nodes", "opdef", *PEERS, "opdef's verification"], rows)
+        rows = [row(label, source, folder / "result.onnx", feeds) for label, source, feeds in models(folder)]
+    print_table(["Model", "Nodes", "opdef", *PEERS, "opdef's verification", "Target", "Met"], rows)
 
 
 if __name__ == "__main__":

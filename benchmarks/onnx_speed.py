@@ -4,8 +4,8 @@
     python benchmarks/onnx_speed.py chain memory    some of: chain, models, memory
 
 Each tool runs in a process of its own, with its own verification off and its imports outside the time, which
-is the best of up to three runs. `models` downloads two models with huggingface_hub; `memory` needs Linux, and 3 GB
-of disk. opdef's results are then compared with the originals in onnxruntime.
+is the best of up to three runs. `models` downloads two models with huggingface_hub; `memory` needs Linux,
+and 3 GB of disk. opdef's results are then compared with the originals in onnxruntime.
 """
 
 import argparse
@@ -14,11 +14,12 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,16 +30,13 @@ from onnx import TensorProto, helper, numpy_helper
 from opdef.errors import OpdefError, require
 
 PEERS = ("onnxslim", "onnxsim", "onnxscript", "onnxruntime")
-DOWNLOADS = {
-    "all-MiniLM-L6-v2": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "piper ljspeech-medium": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-}
 # A tool gets three runs, but no more once it has taken this long.
 REPEAT_FOR_SECONDS = 15.0
 # How long to wait for a tool that a target depends on, and for any other.
 LONG_WAIT, SHORT_WAIT = 300, 30
 
 Tool = Callable[[str, str], object]
+Inputs = dict[str, Any]
 
 
 class Measure(NamedTuple):
@@ -94,15 +92,8 @@ def measure(
 ) -> Measure | str:
     """The tool's result is left in `folder`, under its name. A string says why there is none."""
     print(f"{name}: {source.name}", file=sys.stderr)
-    command = [
-        sys.executable,
-        __file__,
-        "--work",
-        name,
-        str(source),
-        str(folder / f"{name}.onnx"),
-        str(most_runs),
-    ]
+    target = folder / f"{name}.onnx"
+    command = [sys.executable, __file__, "--work", name, str(source), str(target), str(most_runs)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=wait, check=False)
     except subprocess.TimeoutExpired:
@@ -143,13 +134,33 @@ def chain(blocks: int, channels: int = 8, kernel: int = 3) -> onnx.ModelProto:
     return model
 
 
-def agrees(original: Path, result: Path, inputs: dict[str, Any]) -> bool:
-    from opdef import load
-    from opdef.runtime.onnx import run_oracle
+def downloads(folder: Path) -> Iterator[tuple[str, Path, list[Inputs]]]:
+    """Two real models, each with inputs of two sizes."""
+    hub = require("huggingface_hub", "huggingface_hub")
+    batches = [np.random.default_rng(0).integers(1, 100, shape) for shape in ((1, 24), (2, 7))]
+    text = [{"input_ids": ids, "attention_mask": ids % 2, "token_type_ids": ids * 0} for ids in batches]
+    # With both noise scales at 0, the voice is deterministic.
+    scales = np.array([0, 1, 0], np.float32)
+    speech = [
+        {"input": ids, "input_lengths": np.full(len(ids), ids.shape[1]), "scales": scales} for ids in batches
+    ]
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    for label, repository, file, feeds in (
+        ("all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", text),
+        ("piper ljspeech-medium", "rhasspy/piper-voices", voice, speech),
+    ):
+        # Some peers refuse a link, which is what the hub's cache holds.
+        copy = shutil.copyfile(hub.hf_hub_download(repository, file), folder / f"{label}.onnx")
+        yield label, copy, feeds
 
-    before, after = (run_oracle(load(path), inputs).values() for path in (original, result))
-    pairs = zip(before, after, strict=True)
-    return all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in pairs)
+
+def agrees(original: Path, result: Path, feeds: list[Inputs]) -> bool:
+    from opdef import load
+    from opdef.runtime.onnx import Oracle
+
+    before, after = (Oracle(load(path)) for path in (original, result))
+    pairs = (zip(before.run(inputs).values(), after.run(inputs).values(), strict=True) for inputs in feeds)
+    return all(a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-3) for pair in pairs for a, b in pair)
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
@@ -166,7 +177,7 @@ class Report:
         self.targets: list[list[str]] = []
 
     def compare(
-        self, label: str, source: Path, rival: str, others: Iterable[str], inputs: dict[str, Any]
+        self, label: str, source: Path, rival: str, others: Iterable[str], feeds: list[Inputs]
     ) -> dict[str, float]:
         """Add a row for one model. Returns the seconds of each tool that finished."""
         results = {name: measure(name, source, self.folder) for name in ("opdef", rival)}
@@ -175,7 +186,7 @@ class Report:
         }
         finished = {name: result for name, result in results.items() if isinstance(result, Measure)}
         cells = results | {name: f"{m.seconds:.2f} s, {m.nodes:,} nodes" for name, m in finished.items()}
-        verified = "opdef" in finished and agrees(source, self.folder / "opdef.onnx", inputs)
+        verified = "opdef" in finished and agrees(source, self.folder / "opdef.onnx", feeds)
         row = [label, f"{count_nodes(onnx.load(source).graph):,}"]
         row += [str(cells.get(name, "not run")) for name in ("opdef", *PEERS)]
         self.times.append([*row, "yes" if verified else "NO"])
@@ -192,24 +203,14 @@ class Report:
         for nodes, rival, others in ((3_000, "onnxslim", PEERS), (30_000, "onnxruntime", ())):
             source = self.folder / f"chain-{nodes}.onnx"
             onnx.save(chain(nodes // 3), source)
-            seconds.append(self.compare("Conv, BatchNormalization, Relu", source, rival, others, inputs))
+            seconds.append(self.compare("Conv, BatchNormalization, Relu", source, rival, others, [inputs]))
         short, long = seconds
         self.target("Speed-up over onnxslim, 3,000 nodes", short["onnxslim"] / short["opdef"], least=15)
         self.target("Speed-up over onnxruntime, 30,000 nodes", long["onnxruntime"] / long["opdef"], least=3)
         self.target("Time for 30,000 nodes over time for 3,000", long["opdef"] / short["opdef"], most=13)
 
     def models(self) -> None:
-        hub = require("huggingface_hub", "huggingface_hub")
-        tokens = np.random.default_rng(1).integers(1, 100, (1, 24))
-        inputs = [
-            {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0},
-            # With both noise scales at 0, the voice is deterministic.
-            {"input": tokens, "input_lengths": np.array([24]), "scales": np.array([0, 1, 0], np.float32)},
-        ]
-        for (label, place), feeds in zip(DOWNLOADS.items(), inputs, strict=True):
-            # Some peers refuse a link, which is what the hub's cache holds.
-            source = self.folder / f"{label}.onnx"
-            source.write_bytes(Path(hub.hf_hub_download(*place)).read_bytes())
+        for label, source, feeds in downloads(self.folder):
             seconds = self.compare(label, source, "onnxslim", PEERS, feeds)
             self.target(f"Speed-up over onnxslim, {label}", seconds["onnxslim"] / seconds["opdef"], least=1)
 
