@@ -166,7 +166,7 @@ def test_the_hook_selects_opdef_files_and_near_misses():
     assert [name for name in names if re.search(hook["files"], name)] == names[:3]
 
 
-@pytest.mark.parametrize("page", ["gate.md", "classification.md"])
+@pytest.mark.parametrize("page", ["gate.md", "classification.md", "audit.md"])
 def test_the_manual_runs_as_written(tmp_path, page):
     """A block whose first line is a file's name in a comment is saved. `...` stands for any output."""
     text = (ROOT / "docs" / page).read_text()

@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
 
 def tensor(spec: str, name: str) -> tuple[Array, bool]:
-    """The array that a spec stands for, and whether it holds two sequences. starts.toml gives the notation."""
+    """A spec's array, and whether it holds two sequences. starts.toml gives the notation."""
     parts = _SPEC.fullmatch(spec)
     assert parts, spec
     dtype = np.dtype(_DTYPES.get(parts["dtype"], parts["dtype"]))

@@ -3,6 +3,7 @@
 import re
 import signal
 from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from opdef.validator.audit.call import Call, tensor
 
 SECONDS = 5  # for one op on tensors of a few hundred elements
 
-Outputs = dict[str, list[Array | None]]  # by slot; None where the op wrote no dense tensor
+Outputs = dict[str, list[Array | None]]  # by slot; None where the op wrote nothing
 
 _tensor = cache(tensor)
 
@@ -26,57 +27,60 @@ class Engine:
         import_paddle()
         import paddle
 
-        # Memory that a kernel leaves unwritten must read the same in every run.
-        paddle.set_flags({"FLAGS_alloc_fill_value": 0})
-        paddle.disable_signal_handler()
+        paddle.disable_signal_handler()  # it spends long on a stack trace that nobody reads
         self._version: str = paddle.__version__
         self._core = paddle.base.core
         self._place = self._core.CPUPlace()
+        self._runs = count()
         self._kept: list[Any] = []
 
     def version(self) -> str:
         return f"paddle {self._version}"
 
     def run(self, call: Call, types: dict[str, str], fetch: list[str], keep: bool) -> Outputs:
-        """`types` names each attribute's type. `keep` holds the memory, so later runs get other addresses."""
+        """`types` names attributes' types. `keep` holds the memory, so that later runs get other addresses."""
         signal.alarm(SECONDS)
-        scope, desc = self._core.Scope(), OpDesc(type=call.op)
+        scope = self._core.Scope()
         if keep:
             self._kept.append(scope)
+        desc = self._describe(call, types, scope)
+        self._core.default_cpu_generator().manual_seed(0)  # so a random op draws the same numbers each time
+        self._execute(desc, scope)
+        slots = {slot.parameter: slot.arguments for slot in desc.outputs}
+        return {slot: [self._fetch(scope, name) for name in slots[slot]] for slot in fetch}
+
+    def _describe(self, call: Call, types: dict[str, str], scope: Any) -> OpDesc:
+        """The op, whose variables are made in `scope`."""
+        desc = OpDesc(type=call.op)
+        run = next(self._runs)  # oneDNN caches a kernel, with its attributes, under its variables' names
         for (kind, name), value in call.items.items():
             if kind == "attrs":
                 code = OpDef.AttrType.Value(types[name]) if name in types else None
                 desc.attrs.append(encode(name, value, code))
             elif kind == "inputs":
-                names = [self._feed(scope, f"{name}.in{index}", spec) for index, spec in enumerate(value)]
-                desc.inputs.add(parameter=name, arguments=names)
+                variables = [f"{run}.in.{name}.{index}" for index in range(len(value))]
+                desc.inputs.add(parameter=name, arguments=variables)
+                for index, spec in enumerate(value):
+                    self._feed(scope.var(variables[index]).get_tensor(), *_tensor(spec, f"{name}{index}"))
             else:
                 # Paddle wants MeanOut to be the variable Mean, and param_out to be param.
                 source = re.sub("(_out|Out)$", "", name)
                 stem = (
-                    f"{source}.in" if source != name and ("inputs", source) in call.items else f"{name}.out"
+                    f"in.{source}" if source != name and ("inputs", source) in call.items else f"out.{name}"
                 )
-                slot = desc.outputs.add(parameter=name, arguments=[f"{stem}{i}" for i in range(value)])
-                for variable in slot.arguments:
+                variables = [f"{run}.{stem}.{index}" for index in range(value)]
+                desc.outputs.add(parameter=name, arguments=variables)
+                for variable in variables:
                     scope.var(variable).get_tensor()
-        self._core.default_cpu_generator().manual_seed(0)  # so a random op draws the same numbers each time
-        self._execute(desc, scope)
-        return {
-            slot.parameter: [self._fetch(scope, name) for name in slot.arguments]
-            for slot in desc.outputs
-            if slot.parameter in fetch
-        }
+        return desc
 
     def _execute(self, desc: OpDesc, scope: Any) -> None:
         self._core.Operator.create(desc.SerializeToString()).run(scope, self._place)
 
-    def _feed(self, scope: Any, name: str, spec: str) -> str:
-        array, is_sequences = _tensor(spec, name)
-        held = scope.var(name).get_tensor()
+    def _feed(self, held: Any, array: Array, is_sequences: bool) -> None:
         held.set(array, self._place)
         if is_sequences:
             held.set_lod([[0, len(array) // 2, len(array)]])
-        return name
 
     def _fetch(self, scope: Any, name: str) -> Array | None:
         held = scope.var(name).get_tensor()

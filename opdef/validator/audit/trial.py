@@ -52,9 +52,7 @@ class Trial:
                 if self._vary(key):
                     self.varied.append(key[1])
                 else:
-                    self._gap(
-                        key, "Paddle needs this output" if key[0] == "outputs" else "no other value ran"
-                    )
+                    self._gap(key, "a required output" if key[0] == "outputs" else "no other value ran")
 
     def _vary(self, key: Key) -> bool:
         """Whether Paddle ran the op at two values of the item, or showed that it matters."""

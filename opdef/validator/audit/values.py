@@ -12,7 +12,7 @@ from opdef.registry.facts import matches
 from opdef.validator.audit.call import Call, Items
 from opdef.validator.audit.subject import Subject
 
-_INTEGERS = [1, 2, 0, -1, 3]
+_INTEGERS = [1, 2, 0, -1, 3, 4]
 _FLOATS = [0.3, 2.0, 0.001, -0.5, 0.0]
 _SCALARS: dict[str, list[Any]] = {
     "BOOLEAN": [False, True], "INT": _INTEGERS, "LONG": _INTEGERS, "FLOAT": _FLOATS, "FLOAT64": _FLOATS,
@@ -23,7 +23,7 @@ _DTYPE_CODES = [5, 6, 3, 2]  # float32, float64, int64 and int32
 # Every axis has one size, so that a change of axis or layout leaves a call valid.
 _SHAPES = ("[4,4,4,4]", "[4,4]", "[4]", "[4,4,4]", "[4,4,4,4,4]", "[1]")
 _ELEMENTS = ("f", "f+", "l", "b", "c")
-_OPERANDS = ("f+[4]", "f+[1]", "i[1]=2", "i[2]=2,3", "i[4]=2,8")
+_OPERANDS = ("f+[4]", "f+[1]", "i[1]=1", "i[1]=2", "i[2]=2,4", "i[3]=2,4", "i[4]=2,8", "i[6]=1")
 
 
 def values(subject: Subject, call: Call, key: Key) -> list[Any]:
@@ -40,7 +40,7 @@ def values(subject: Subject, call: Call, key: Key) -> list[Any]:
         found = [[_ones(spec) for spec in now], None]
     else:
         first = next((value[:1] for (kind, _), value in call.items.items() if kind == "inputs"), [])
-        lists = [["i[1]=2"] * count for count in (1, 2, 4)] + [["i[1]=2", "i[1]=-1"]]
+        lists = [["i[1]=2"] * count for count in (1, 2, 3, 4)] + [["i[1]=2", "i[1]=-1"]]
         found = lists if item.variadic else [first, *([spec] for spec in _OPERANDS)]
     return [value for index, value in enumerate(found) if value != now and value not in found[:index]]
 
@@ -98,7 +98,7 @@ def _items(subject: Subject, table: dict[str, Any]) -> Items:
     for name, value in table.items():
         if ("inputs", name) in subject.schema.items:
             items["inputs", name] = value if isinstance(value, list) else [value]
-        elif ("attrs", name) in subject.schema.items or name in subject.framework_wide:
+        elif name in subject.types or name in subject.framework_wide:
             items["attrs", name] = value
         elif ("outputs", name) in subject.schema.items and isinstance(value, int):
             items["outputs", name] = value
