@@ -15,9 +15,13 @@ def array_module(device: str) -> ModuleType:
     if device != "cuda":
         raise InputError(f"device is {device!r}; it must be 'cpu' or 'cuda'")
     cupy = require("cupy", "cupy-cuda12x")
-    if not cupy.is_available():
-        raise UnsupportedError("CuPy finds no CUDA device; run on device cpu instead")
-    return cupy
+    try:
+        if cupy.is_available():
+            return cupy
+        cause = ""
+    except RuntimeError as error:  # as on a machine with no driver
+        cause = f" ({error})"
+    raise UnsupportedError(f"CuPy finds no CUDA device{cause}; run on device cpu instead")
 
 
 def to_host(array: Any) -> Array:

@@ -1,8 +1,7 @@
 """The table of kernels, and the check that each answers for every def item of its op."""
 
-import importlib
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from opdef.errors import InputError
@@ -25,7 +24,7 @@ class Kernel(NamedTuple):
     infer: Function | None
 
 
-_BUILT_IN: dict[tuple[str, str], Kernel] = {}
+BUILT_IN: dict[tuple[str, str], Kernel] = {}  # filled by importing `opdef.runtime.ops`
 _REGISTERED: dict[tuple[str, str], Kernel] = {}
 
 
@@ -72,16 +71,10 @@ def built_in(types: str, ignores: str = "", **only: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for key in map(qualified, types.split()):
-            _BUILT_IN[key] = Kernel(function, tuple(ignores.split()), tuple(only.items()), INFERMETA.get(key))
+            BUILT_IN[key] = Kernel(function, tuple(ignores.split()), tuple(only.items()), INFERMETA.get(key))
         return function
 
     return register
-
-
-@cache
-def built_in_kernels() -> Mapping[tuple[str, str], Kernel]:
-    importlib.import_module("opdef.runtime.ops")
-    return _BUILT_IN
 
 
 def registered_kernels() -> Mapping[tuple[str, str], Kernel]:
@@ -89,7 +82,7 @@ def registered_kernels() -> Mapping[tuple[str, str], Kernel]:
 
 
 def find_kernel(domain: str, type_: str) -> Kernel | None:
-    return _REGISTERED.get((domain, type_)) or built_in_kernels().get((domain, type_))
+    return _REGISTERED.get((domain, type_)) or BUILT_IN.get((domain, type_))
 
 
 def mismatch(entry: Kernel, op: Op) -> str:

@@ -15,6 +15,7 @@ from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import Array
 from opdef.infermeta.support import MALFORMED, control_flow, obstacles
 from opdef.registry import PADDLE
+from opdef.runtime import ops  # noqa: F401 (registers the built-in kernels)
 from opdef.runtime.devices import array_module, to_host
 from opdef.runtime.dispatch import find_kernel
 from opdef.runtime.feeds import checked_inputs, undeclared_sizes

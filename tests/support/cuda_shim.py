@@ -11,6 +11,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,21 +27,18 @@ C_TYPES = {
 }
 
 # The part of CuPy's interface that is imitated.
-FUNCTIONS = {"arange", "floor", "full", "minimum", "moveaxis", "take_along_axis", "where", "zeros"}
-METHODS = {
-    "all",
-    "astype",
-    "copy",
-    "diagonal",
-    "max",
-    "min",
-    "reshape",
-    "sum",
-    "swapaxes",
-    "transpose",
-    "view",
-}
-ATTRIBUTES = {"dtype", "itemsize", "ndim", "shape", "size"}
+FUNCTIONS = """
+    abs arange arccos arccosh arcsin arcsinh arctan arctan2 arctanh argsort argwhere around bitwise_and
+    bitwise_or bitwise_xor broadcast_arrays broadcast_to ceil concatenate copysign cos cosh einsum exp expm1
+    flip floor fmax fmin fmod full full_like heaviside invert isclose isfinite isinf isnan ix_ log log10 log1p
+    log2 logaddexp logical_and logical_not logical_or logical_xor matmul maximum meshgrid minimum moveaxis pad
+    reciprocal rint roll sign sin sinh split sqrt square stack take_along_axis tan tanh tile tril triu trunc
+    where zeros zeros_like
+""".split()  # noqa: SIM905
+METHODS = """
+    all any argmax argmin astype clip copy cumprod cumsum diagonal fill max mean min prod ravel repeat sum take
+""".split()  # noqa: SIM905
+ATTRIBUTES = {"dtype", "item", "itemsize", "ndim", "shape", "size", "strides", "tolist"}
 
 _current = [0]
 
@@ -71,6 +69,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             return getattr(self.memory, name)
         if name in ("reshape", "swapaxes", "transpose", "view"):
             return lambda *args: ndarray(getattr(self.memory, name)(*args), self.device)
+        if name in ("real", "T"):
+            return ndarray(getattr(self.memory, name), self.device)
         if name in METHODS:
             return functools.partial(_call, getattr(np.ndarray, name), self)
         raise AttributeError(name)
@@ -97,6 +97,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.memory.copy()
 
 
+def is_available():
+    return True
+
+
 def asarray(array, dtype=None):
     return ndarray(
         np.asarray(_unwrap(array), dtype) if isinstance(array, ndarray) else np.array(array, dtype)
@@ -118,7 +122,17 @@ def __getattr__(name):
 
 
 def _call(function, *args, **kwargs):
-    return ndarray(function(*_unwrap(args), **{key: _unwrap(value) for key, value in kwargs.items()}))
+    result = function(*_unwrap(args), **{key: _unwrap(value) for key, value in kwargs.items()})
+    return tuple(map(ndarray, result)) if isinstance(result, tuple | list) else ndarray(result)
+
+
+add = SimpleNamespace(at=functools.partial(_call, np.add.at))
+lib = SimpleNamespace(
+    stride_tricks=SimpleNamespace(
+        as_strided=functools.partial(_call, np.lib.stride_tricks.as_strided),
+        sliding_window_view=functools.partial(_call, np.lib.stride_tricks.sliding_window_view),
+    )
+)
 
 
 def _unwrap(value):
@@ -126,7 +140,7 @@ def _unwrap(value):
     if isinstance(value, ndarray):
         assert value.device.id == _current[-1], "an array was used on another device"
         return value.memory
-    return tuple(map(_unwrap, value)) if isinstance(value, tuple) else value
+    return type(value)(map(_unwrap, value)) if isinstance(value, tuple | list) else value
 
 
 class RawModule:

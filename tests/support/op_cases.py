@@ -610,6 +610,7 @@ def pooling():
         {"adaptive": True, "ksize": [1, 1]},
         {"adaptive": True, "ksize": [11, 4]},
         {"adaptive": True, "global_pooling": True},
+        {"ceil_mode": True, "ksize": [1, 1], "strides": [5, 4]},
         {"ksize": [9, 2], "strides": [2, 2]},
         {"ksize": np.array([2, 2])},
     ]
@@ -685,7 +686,9 @@ def interpolation():
         )
         if method != "bicubic":
             yield from (case(f"{method}_interp", x, **size, **attrs) for size in (*sizes[:2], {"scale": 1.7}))
-    for mode, size in product(modes, ({"out_d": 5, "out_h": 2, "out_w": 9}, {"scale": [1.5, 1.5, 1.5]})):
+    for mode, size in product(
+        modes, ({"out_d": 5, "out_h": 2, "out_w": 9}, {"scale": [1.5] * 3}, {"scale": [0.35] * 3})
+    ):
         yield case("trilinear_interp_v2", f(1, 2, 3, 4, 5), interp_method="trilinear", **size, **mode)
         yield case("nearest_interp_v2", f(1, 2, 3, 4, 5), interp_method="nearest", **size, **mode)
         yield case("linear_interp_v2", f(1, 2, 5), interp_method="linear", **size, **mode)
@@ -711,7 +714,7 @@ def others():
     x = f(2, 6, 5, 4)
     yield from (case("maxout", x, groups=2, axis=axis) for axis in (1, -1))
     yield from (case("diagonal", {"Input": x}, offset=n, axis1=-1, axis2=1) for n in (-2, 0, 3))
-    yield case("repeat_interleave", x, Repeats=2, dim=-2)
+    yield case("repeat_interleave", x, Repeats=2, dim=2)  # a negative dim overruns Paddle's buffer
     yield case("repeat_interleave", {"X": x, "RepeatsTensor": i32(2, 1)}, dim=0)
     yield case("lerp", {"X": x, "Y": f(4), "Weight": f(5, 1)})
     yield case("rrelu", x, lower=0.1, upper=0.4, is_test=True)

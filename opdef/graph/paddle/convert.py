@@ -88,6 +88,8 @@ def _refuse_state(model: Model) -> None:
             raise UnsupportedError(
                 f"the model overwrites its weight {value.name!r}, so it must keep its format"
             )
+    if any(node.type == "create_array" for node in model.graph.walk()):
+        raise UnsupportedError("the model uses tensor arrays, so it must keep its format")
 
 
 def for_pir(model: Model) -> Model:

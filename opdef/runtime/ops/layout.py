@@ -16,7 +16,7 @@ def reshape(x: Array, out: MetaTensor) -> Array:
     return x.reshape(dims(out))
 
 
-@built_in("transpose transpose2")
+@built_in("transpose transpose2", data_format="AnyLayout")
 def transpose(x: Array, axis: list[int]) -> Array:
     return x.transpose(axis)
 

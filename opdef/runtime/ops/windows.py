@@ -120,7 +120,14 @@ def pool(
     bounds = _pool_windows(sizes, counts, ksize, strides, paddings, padding_algorithm, whole)
     if pooling_type == "max":
         return pooling.max_pool(x, bounds, channels_last=last)
-    return pooling.avg_pool(x, bounds, channels_last=last, count_padding=not exclusive)
+    means = pooling.avg_pool(x, bounds, channels_last=last, count_padding=not exclusive)
+    # ceil_mode can add a window that starts beyond the end. Paddle gives it a negative size, so a mean of 0.
+    for index, axis in enumerate(
+        [] if whole else geometry(sizes, ksize, strides, paddings, padding_algorithm)
+    ):
+        if axis and (counts[index] - 1) * axis.stride > axis.size + axis.before * (1 if exclusive else 2):
+            means.swapaxes(0, index + (1 if last else 2))[-1] = 0
+    return means
 
 
 @built_in("lp_pool2d", ignores="pooling_type exclusive", global_pooling=False, adaptive=False)
@@ -208,7 +215,7 @@ def interpolate(
     for axis, factor in reversed(list(enumerate(factors, first))):
         size, count = x.shape[axis], dims(out)[axis]
         index = np.arange(count, dtype=single)
-        if align_corners or count == 1:
+        if align_corners or (count == 1 and interp_method in ("bilinear", "bicubic")):
             ratio = single(size - 1) / single(count - 1) if count > 1 else single(0)
         else:
             ratio = single(1 / single(factor)) if factor else single(size) / single(count)

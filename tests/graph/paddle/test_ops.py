@@ -16,6 +16,7 @@ def ints(*values):
 
 
 SLICE = {"axes": [1], "starts": [1], "ends": [3], "steps": [1], "dtype": 5}
+UNKNOWN_BOUNDS = {"axes": [0], "starts": [-1], "ends": [-1], "infer_flags": [-1]}
 CASES = [
     case("elementwise_sub", {"X": f(2, 3, 3), "Y": f(3)}, axis=1),
     case("elementwise_mul", {"X": f(3), "Y": f(3, 3, 3)}, axis=0),
@@ -33,6 +34,9 @@ CASES = [
     case("fill_constant", {"ShapeTensor": ints(2, 1)}, str_value="-inf", value=0.0, dtype=5),
     case("set_value", {"Input": f(2, 4)}, values=[7.0], shape=[1], **SLICE),
     case("set_value", {"Input": f(2, 4), "ValueTensor": f(2, 2)}, **SLICE),
+    case("strided_slice", {"Input": f(5)}, axes=[0], starts=[1], ends=[5], strides=[2], infer_flags=[1]),
+    case("slice", {"Input": f(5), "StartsTensor": ints(1), "EndsTensorList": [ints(3)]}, **UNKNOWN_BOUNDS),
+    case("isclose", {"Input": f(9), "Other": f(9)}, rtol="0.5", atol="1"),
     case("tril_triu", f(3, 3), lower=False),
     case("one_hot_v2", ints(0, 2), depth=3),
     case("range", {"Start": ints(1), "End": ints(9), "Step": ints(3)}),
@@ -167,3 +171,8 @@ def test_a_node_from_either_of_paddles_op_descs(tmp_path):
         node = node_from_proto(desc)
         assert (node.type, node.attrs["scale"], node.label) == ("scale", 2.0, "y")
         assert list(node.inputs) == ["X"]
+
+
+def test_a_new_scale_has_the_float32_bias_that_paddles_own_passes_expect(tmp_path):
+    path = legacy_model(tmp_path, [op("scale", "x", "y", scale=2.0, bias=0.1)], {"x": f(2)})
+    assert '"0.a_f32","D":0.1' in save(load(path), tmp_path / "out.json").read_text()

@@ -1,6 +1,7 @@
 import sys
 import tracemalloc
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -263,4 +264,7 @@ def test_cuda_without_cupy_or_a_gpu(build, monkeypatch):
         opdef.run(model, {"x": X}, device="cuda")
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(is_available=lambda: False))
     with pytest.raises(UnsupportedError, match="no CUDA device"):
+        opdef.run(model, {"x": X}, device="cuda")
+    monkeypatch.setitem(sys.modules, "cupy", Mock(**{"is_available.side_effect": RuntimeError("no driver")}))
+    with pytest.raises(UnsupportedError, match=r"no CUDA device \(no driver\)"):
         opdef.run(model, {"x": X}, device="cuda")

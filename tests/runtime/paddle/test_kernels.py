@@ -1,6 +1,8 @@
 """Every built-in kernel and InferMeta function against Paddle. Each family of cases is one model."""
 
 import random
+import shutil
+import sys
 from functools import cache
 
 import numpy as np
@@ -10,7 +12,8 @@ import opdef
 from opdef.graph import MetaTensor
 from opdef.infermeta import infer_model, infer_node
 from opdef.registry import PADDLE, current_registry
-from opdef.runtime.dispatch import built_in_kernels, mismatch
+from opdef.runtime.dispatch import BUILT_IN, mismatch
+from support import cuda_shim
 from support.op_cases import FAMILIES, f, i32
 from support.paddle_models import legacy_model, op, to_pir
 from support.paddle_oracle import run_in_paddle
@@ -26,7 +29,12 @@ LEGACY_ONLY = {
     "rnn",
     "transpose",
 }
-RANDOM = {"empty", "gaussian_random", "randint", "uniform_random"}
+IN_PIR = [family for family in FAMILIES if family != "recurrent"]
+# These have tests of their own.
+ELSEWHERE = {
+    "empty", "gaussian_random", "randint", "uniform_random", "full_int_array",
+    "lod_array_length", "read_from_array", "tensor_array_to_tensor", "write_to_array",
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -47,14 +55,7 @@ def built(tmp_path_factory):
     return build
 
 
-@pytest.mark.parametrize(
-    ("family", "format"),
-    [(family, "legacy") for family in FAMILIES]
-    + [(family, "pir") for family in FAMILIES if family != "recurrent"],
-)
-def test_kernels_match_paddle(built, family, format):
-    path, inputs, expected, cases = built(family, format)
-    results = opdef.run(opdef.load(path), inputs)
+def assert_match(results, expected, cases):
     for (name, want), case in zip(expected.items(), cases, strict=True):
         if want.dtype.kind == "f":
             tolerance = 1e-12 if want.dtype == np.float64 else 2e-5
@@ -63,6 +64,31 @@ def test_kernels_match_paddle(built, family, format):
             )
         else:
             np.testing.assert_array_equal(results[name], want, err_msg=str(case), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "format"), [(family, "legacy") for family in FAMILIES] + [(family, "pir") for family in IN_PIR]
+)
+def test_kernels_match_paddle(built, family, format):
+    path, inputs, expected, cases = built(family, format)
+    assert_match(opdef.run(opdef.load(path), inputs), expected, cases)
+
+
+@pytest.mark.parametrize("family", IN_PIR)
+def test_paddle_runs_each_op_as_an_edited_pir_model_writes_it(built, tmp_path, family):
+    path, inputs, expected, cases = built(family, "pir")
+    model = opdef.load(path)
+    model.graph.outputs[0].name += "_edited"
+    assert_match(run_in_paddle(opdef.save(model, tmp_path), inputs), expected, cases)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_keep_to_cupys_interface(built, monkeypatch, family):
+    path, inputs, expected, cases = built(family, "legacy")
+    if family in ("pooling", "layout", "rarities") and not shutil.which("g++"):
+        pytest.skip("the stand-in for CuPy compiles CUDA kernels with g++")
+    monkeypatch.setitem(sys.modules, "cupy", cuda_shim)
+    assert_match(opdef.run(opdef.load(path), inputs, device="cuda"), expected, cases)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -96,10 +122,9 @@ def test_inference_is_exact_for_constant_inputs(built, family):
 
 
 def test_every_kernel_has_cases_and_answers_for_its_def_items():
-    kernels = built_in_kernels()
     tested = {case.type for cases in FAMILIES.values() for case in cases}
-    assert {type for domain, type in kernels if domain == PADDLE} == tested | RANDOM | {"full_int_array"}
-    faults = {key: mismatch(kernel, current_registry().op(*key)) for key, kernel in kernels.items()}
+    assert {type for domain, type in BUILT_IN if domain == PADDLE} == tested | ELSEWHERE
+    faults = {key: mismatch(kernel, current_registry().op(*key)) for key, kernel in BUILT_IN.items()}
     assert not {key: fault for key, fault in faults.items() if fault}
 
 
