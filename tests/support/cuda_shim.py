@@ -36,7 +36,8 @@ FUNCTIONS = """
     where zeros zeros_like
 """.split()  # noqa: SIM905
 METHODS = """
-    all any argmax argmin astype clip copy cumprod cumsum diagonal fill max mean min prod ravel repeat sum take
+    all any argmax argmin astype clip copy cumprod cumsum diagonal fill max mean min prod ravel repeat sum
+    take
 """.split()  # noqa: SIM905
 ATTRIBUTES = {"dtype", "item", "itemsize", "ndim", "shape", "size", "strides", "tolist"}
 

@@ -17,6 +17,7 @@ from support import cuda_shim
 from support.op_cases import FAMILIES, f, i32
 from support.paddle_models import legacy_model, op, to_pir
 from support.paddle_oracle import run_in_paddle
+from support.shared import ROOT
 
 # Paddle's own translator cannot write these as PIR that Paddle runs.
 LEGACY_ONLY = {
@@ -126,6 +127,12 @@ def test_every_kernel_has_cases_and_answers_for_its_def_items():
     assert {type for domain, type in BUILT_IN if domain == PADDLE} == tested | ELSEWHERE
     faults = {key: mismatch(kernel, current_registry().op(*key)) for key, kernel in BUILT_IN.items()}
     assert not {key: fault for key, fault in faults.items() if fault}
+
+
+def test_the_manual_lists_every_kernel():
+    table = (ROOT / "docs/running.md").read_text("utf-8").split("| Family | Ops |")[1].split("\n\n")[0]
+    listed = {name for row in table.splitlines()[2:] for name in row.split("|")[2].split()}
+    assert listed == {type for _, type in BUILT_IN}
 
 
 def test_full_int_array(tmp_path):
