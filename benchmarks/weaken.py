@@ -7,7 +7,8 @@ the cases that it lets them rewrite anew. Cases, oracles and verdicts are the pr
 the first case that fails with it and passes without it. A rule's `when` and its edges are not weakened.
 
 The prober cannot be the judge of what it misses. So a weakening that it does not catch counts as missed,
-unless weaken.toml gives a reason why that one cannot change a result. Those too are tried.
+unless weaken.toml gives a reason why that one cannot change a result, or changes only rounding and overflow,
+which the prober forgives on purpose. Those too are tried, and count as caught if they fail.
 """
 
 import argparse
@@ -59,6 +60,7 @@ TARGET = 0.9
 TRIES_PER_PLACE = 4  # of one weakening, with variations of one kind and item
 TRIES_IF_HARMLESS = 4  # in all
 COMBINATIONS_PER_TURN = 30
+HIDING_KINDS = ("written", "made dynamic on the axes")
 
 NOTES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -93,6 +95,10 @@ class Row(NamedTuple):
     label: str
     verdict: str
     rewritten: int
+
+    @property
+    def is_missed(self) -> bool:
+        return not (self.verdict or self.reason("harmless") or self.reason("rounding"))
 
     def reason(self, table: str) -> str | None:
         """From that table of weaken.toml. One that says that nothing more is rewritten is held to that."""
@@ -188,7 +194,7 @@ class Hunt:
     def __init__(self, dialect: str) -> None:
         self.rules = [rule for one in builtin_passes(dialect) for rule in one.rules]
         self.weakenings = weakenings(dialect, self.rules)
-        self.harmless = {one for one in self.weakenings if one.row.reason("harmless")}
+        self.harmless = {one for one in self.weakenings if not one.row.is_missed}
         self.modes = MODES[dialect]
         self.chance = random.Random(0)
         job = Job(Weakened(dialect, self.rules, self.weakenings))
@@ -232,7 +238,7 @@ class Hunt:
                 if matches(rule, model) == intact[rule]:
                     continue
                 count = rewrites(rule, model)
-            if len(case.variations) < 3:
+            if len(case.variations) <= (len(weakening.near[0].variations) if weakening.near else 2):
                 weakening.near.append(case)
             if count != rewrites(rule, model) and self.run(case, rule, weakening):
                 weakening.tries[place] += 1
@@ -263,18 +269,23 @@ class Hunt:
                     self.attack(start.plus(variation), pairs)
                 yield
 
+    def further(self, case: Case) -> Case:
+        """The rewriter undoes what changes a shape that it can see, so hiding shapes is tried often."""
+        if self.chance.random() < 0.3:
+            hiding = [one for one in self.bench.survey(case).variations if one.kind in HIDING_KINDS]
+            return case.plus(self.chance.choice(hiding))
+        return self.bench.extend(case, 1, self.chance.getrandbits(32))
+
     def combinations(self) -> Iterator[None]:
         """For each weakening that is still missed, mostly from the cases that came near."""
-        while missed := [
-            one for one in self.weakenings if not one.verdict and not one.row.reason("harmless")
-        ]:
+        while missed := [one for one in self.weakenings if one.row.is_missed]:
             for one in missed:
                 starts = [start for start, pairs in self.pairs.items() if any(w is one for _, w in pairs)]
                 for _ in range(COMBINATIONS_PER_TURN if starts else 0):
                     is_near = one.near and self.chance.random() < 0.8
                     case = self.chance.choice(one.near if is_near else starts)
                     with suppress(Exception):  # an earlier variation left no valid graph
-                        case = self.bench.extend(case, 1 if is_near else 2, self.chance.getrandbits(32))
+                        case = self.further(case if is_near else self.further(case))
                     self.attack(case, [(rule, one) for rule in one.rules])
                 yield
 
@@ -291,21 +302,25 @@ def hunt(dialect: str, seconds: float) -> list[Row]:
 def report(rows: list[Row]) -> None:
     caught = Counter(row.verdict for row in rows if row.verdict)
     rest = [row for row in rows if not row.verdict]
-    missed = [row for row in rest if not row.reason("harmless")]
-    print(f"| The {len(rows)} weakenings | Count |\n| --- | --- |")
+    missed = [row for row in rest if row.is_missed]
+    harmless = Counter(filter(None, (row.reason("harmless") for row in rest)))
+    rounding = Counter(filter(None, (row.reason("rounding") for row in rest if not row.reason("harmless"))))
+    print(f"| The {len(rows)} weakenings (reasons are model-labelled) | Count |\n| --- | --- |")
     for verdict, count in caught.most_common():
         print(f"| Caught, as `{verdict}` | {count} |")
     print(f"| Missed | {len(missed)} |")
-    for reason, count in Counter(filter(None, (row.reason("harmless") for row in rest))).most_common():
-        print(f"| Cannot change a result (model-labelled): {reason} | {count} |")
-    total = caught.total() + len(missed)
-    share = caught.total() / total
-    print(f"\nCaught {caught.total()} of the {total} that may change a result: {share:.1%}.", end=" ")
-    print(f"The target of {TARGET:.0%} is {'met' if share >= TARGET else 'not met'}.\n")
-    print("| Missed | Cases rewritten anew, all rightly | Why |\n| --- | --- | --- |")
+    for title, reasons in (("Equal in exact arithmetic", rounding), ("Cannot change a result", harmless)):
+        for reason, count in reasons.most_common():
+            print(f"| {title}. {reason} | {count} |")
+    for scope, extra in (("beyond rounding and overflow", 0), ("in any way", rounding.total())):
+        total = caught.total() + len(missed) + extra
+        share = caught.total() / total
+        print(f"\nCaught {caught.total()} of the {total} that may change a result {scope}: {share:.1%}.")
+        print(f"The target of {TARGET:.0%} is {'met' if share >= TARGET else 'NOT MET'}.")
+    print("\n| Missed | Cases rewritten anew, all rightly | Why |\n| --- | --- | --- |")
     for row in missed:
         why = row.reason("missed") or "No case that was tried shows it"
-        print(f"| {row.label} | {row.rewritten} | {why} |")
+        print(f"| {row.label[:110]} | {row.rewritten} | {why} |")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from opdef.rewrite import ANY, Number, OpCompat, Tensor, rule
 from opdef.testing import assert_sound
 from support import faulty_passes
 
@@ -20,6 +21,29 @@ def test_the_documented_example_fails_with_the_shrunk_graph(tmp_path, monkeypatc
         AssertionError, match=r"(?s)Dropout\.(training_mode|mask).* = Dropout\(.*reproduce\.py"
     ):
         runpy.run_path(str(example))["test_drop_dropout"]()
+
+
+def shrink_after_softsign(limit):
+    """No built-in graph has this pair. Softsign stays below 1, so a Shrink by 1 or more leaves only zeros."""
+    softsign = OpCompat("Softsign", inputs={"input": Tensor()}, outputs={"output": ANY})
+    shrink = OpCompat(
+        "Shrink",
+        inputs={"input": softsign["output"]},
+        attrs={"lambd": Number(at_least=limit), "bias": ANY},
+        outputs={"output": ANY},
+    )
+
+    @rule(shrink)
+    def to_zeros(m, new):
+        return new.op("Sub", {"A": m[softsign].output(), "B": m[softsign].output()})
+
+    return to_zeros
+
+
+def test_a_rule_is_probed_on_graphs_drawn_from_its_guards():
+    assert assert_sound(shrink_after_softsign(1.0), cases=100).fired > 5
+    with pytest.raises(AssertionError, match=r"Shrink\.lambd"):
+        assert_sound(shrink_after_softsign(0.25), cases=100)
 
 
 def test_a_sound_closure_passes():

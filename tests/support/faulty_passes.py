@@ -2,10 +2,7 @@
 
 import os
 import signal
-import sys
 import time
-
-import onnx
 
 LEAK = """
 <ir_version: 8, opset_import: ["" : 18]>
@@ -62,5 +59,14 @@ def broken(model):
     raise KeyError("no such thing")
 
 
-if __name__ == "__main__":
-    onnx.save(ignores_alpha(onnx.load(sys.argv[1])), sys.argv[2])
+def aborts(model):
+    os.abort()
+
+
+def needs_more(model, options):
+    return model
+
+
+def takes_opdef_models(model):
+    for node in model.graph:
+        node.attrs.pop("alpha", None)

@@ -17,7 +17,7 @@ from opdef.validator.probe.graphs.patterns import draw
 from opdef.validator.probe.graphs.sketch import Sketch, arbitrary, build, x
 from opdef.validator.probe.job import ORIGINAL, RESULT, TARGET, Description, Job, Survey
 from opdef.validator.probe.judge import judge
-from opdef.validator.probe.oracles import Oracle, oracle_for, preload
+from opdef.validator.probe.oracles import Oracle, Runner, oracle_for, preload
 from opdef.validator.probe.specimen import Specimen, sites
 from opdef.validator.probe.stored import Stored
 from opdef.validator.probe.subject import Subject, store
@@ -177,11 +177,22 @@ class Bench:
                 result = subject.oracle(result)
             except Exception as error:
                 return failure(Trial("invalid", f"the result is not a valid model: {error}", fired, effect))
-        return (judge(subject, result) or Trial("passed"))._replace(fired=fired, effect=effect)
+        fault = judge(subject, result)
+        if fault and fault.evidence.inputs and self.target.is_engine:
+            # An engine may keep data from one run to the next, but a finding must show on its own inputs.
+            fresh = self.target.apply(subject.stored, mode, skip).result
+            assert isinstance(fresh, Runner)
+            fault = judge(subject, fresh, only=fault.evidence.inputs)
+        return (fault or Trial("passed"))._replace(fired=fired, effect=effect)
 
     def is_defined(self, case: Case) -> bool:
         subject = self.subject(case)
         return subject.is_defined(subject.runs[0])
+
+    def is_constant(self, case: Case) -> bool:
+        """Whether the outputs are the same on all inputs, so that any rewrite would seem right."""
+        runs = self.subject(case).runs
+        return len({b"".join(array.tobytes() for array in run.outputs.values()) for run in runs}) == 1
 
     def exhibit(self, case: Case, trial: Trial, blamed: str) -> Exhibit:
         return exhibit(self.subject(case), case.mode, trial, self.target, blamed)

@@ -77,6 +77,11 @@ class Trial(NamedTuple):
     hung: bool = False
 
     @property
+    def failure(self) -> str:
+        """Equal for trials that fail in the same way. A result can be invalid in several."""
+        return self.message.partition(":")[0] if self.status == "invalid" else self.status
+
+    @property
     def failed(self) -> bool:
         return self.status not in ("rejected", "passed")
 

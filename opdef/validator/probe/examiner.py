@@ -1,5 +1,6 @@
 """One worker: it tries cases, and shrinks each that fails, replays it, and blames a pass and an item."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
@@ -77,7 +78,7 @@ class Examiner:
             trial = self._remembered(case, ())
             valid = trial.status != "rejected"
             survey = self.sandbox.call("survey", case) if task.survey and valid else None
-            fault = self._fault(task, case, trial.status) if trial.failed else None
+            fault = self._fault(task, case, trial) if trial.failed else None
             return Report(task, case, trial, survey, fault)
         except (Died, Failed) as error:
             return Report(task, case, Trial("rejected", str(error)))
@@ -90,12 +91,12 @@ class Examiner:
                 return Trial("rejected", str(death))
             if death.timed_out or death.stage == TARGET:
                 return Trial("crash", str(death), hung=death.timed_out)
-            return Trial("invalid", f"running the result, {death}")
+            return Trial("invalid", f"the result does not run: {death}")
         return trial
 
-    def _fault(self, task: Task, case: Case, verdict: str) -> Fault | None:
+    def _fault(self, task: Task, case: Case, first: Trial) -> Fault | None:
         def fails(other: Case, skip: Sequence[str] = ()) -> bool:
-            return self._remembered(other, tuple(skip)).status == verdict
+            return self._remembered(other, tuple(skip)).failure == first.failure
 
         case = _essential(case, fails)
         trial = self._remembered(case, ())
@@ -106,7 +107,7 @@ class Examiner:
         needed = bisect_left(range(len(passes)), True, key=lambda count: fails(case, passes[count:]))
         blamed = passes[needed - 1] if needed else ""
         guilty = _guilty(case.variations)
-        symptom = Cause(verdict, blamed, (guilty.op, guilty.item or trial.effect))
+        symptom = Cause(first.status, blamed, (guilty.op, guilty.item or trial.effect))
         if self._shown.get(symptom, task.number) < task.number:
             return Fault(symptom)
 
@@ -122,18 +123,15 @@ class Examiner:
         small = case if trial.hung else self._shrunk(case, fails_alike)
         self.sandbox.renew()
         replay = self.trial(small, ())
-        if replay.status != verdict:
+        if replay.failure != first.failure:
             return None
         self._shown[symptom] = task.number
         # Neither a starting graph that fails as it stands, nor another op put into it, points at an item.
-        if not guilty.item and (guilty.node or not guilty.kind):
+        if guilty.kind in ("", "replaced by", "removed"):
             guilty = self._cure(small, replay) or guilty
-        if passes and not blamed:  # it is no pass's doing, so the op that shows it is chance
-            place: Hashable = guilty.kind
-        else:
-            place = (guilty.op, guilty.item) if guilty.item else blamed or replay.effect
+        cause = Cause(first.status, blamed, _place(replay, guilty, blamed, has_passes=bool(passes)))
         exhibit = self.sandbox.call("exhibit", small, replay, blamed)
-        return Fault(symptom, Culprit(Cause(verdict, blamed, place), case, guilty, replay.message, exhibit))
+        return Fault(symptom, Culprit(cause, case, guilty, replay.message, exhibit))
 
     def _shrunk(self, case: Case, fails: Fails) -> Case:
         budget = self.sandbox.call("patience")
@@ -153,7 +151,8 @@ class Examiner:
         for setting in settings[: self.sandbox.call("patience")]:
             trial = self._remembered(case.plus(setting), ())
             is_alike = failure.status == "crash" or trial.effect == failure.effect
-            if trial.status == "passed" and trial.fired and is_alike:
+            is_right = trial.status == "passed" and trial.fired
+            if is_right and is_alike and not self.sandbox.call("is_constant", case.plus(setting)):
                 return setting
         return None
 
@@ -162,6 +161,15 @@ def _bench(job: Job, announce: Announce) -> object:
     from opdef.validator.probe.bench import Bench  # only a sandbox needs all that it imports
 
     return Bench(job, announce)
+
+
+def _place(trial: Trial, guilty: Variation, blamed: str, *, has_passes: bool) -> Hashable:
+    """What tells this fault from others of the same verdict and pass."""
+    if blamed and trial.status == "crash":
+        return trial.effect  # the line that raised
+    if has_passes and not blamed:  # no pass is at fault, so the op that shows it is chance
+        return re.sub(r"\d", "", trial.message)[:100] if trial.status == "invalid" else guilty.kind
+    return (guilty.op, guilty.item) if guilty.item else blamed or trial.effect
 
 
 def _essential(case: Case, fails: Fails) -> Case:

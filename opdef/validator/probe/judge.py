@@ -25,12 +25,14 @@ RANDOM_RUNS = 12
 _EXACT_OPERANDS = {"Pow", "pow", "elementwise_pow", "Resize", "Upsample", "Range"}
 
 
-def judge(subject: Subject, runner: Runner) -> Trial | None:
-    """The first fault that the target's result shows, if any."""
+def judge(subject: Subject, runner: Runner, only: int | None = None) -> Trial | None:
+    """The first fault that the target's result shows, on any of the runs or `only` on that one."""
     # Some tools turn every overridable initializer into a constant, and say so by dropping the input.
     frozen = {value.name for value in subject.model.graph.inputs if value.overridable} - set(runner.inputs)
     for index, run in enumerate(subject.runs):
-        fault = None if frozen.intersection(run.feeds) else _fault(subject, run, runner)
+        if only not in (None, index) or frozen.intersection(run.feeds):
+            continue
+        fault = _fault(subject, run, runner)
         if fault and subject.is_defined(run):
             return fault._replace(evidence=fault.evidence._replace(inputs=index))
     return None
@@ -50,7 +52,7 @@ def _fault(subject: Subject, run: Run, runner: Runner) -> Trial | None:
     for name, expected in run.outputs.items():
         actual, evidence = outputs.get(name), Evidence(output=name)
         if not isinstance(actual, np.ndarray):
-            return Trial("invalid", f"the output {name} is gone", evidence=evidence)
+            return Trial("invalid", f"an output is gone: {name}", evidence=evidence)
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return Trial("wrong", f"{name} is {_type(actual)}, not {_type(expected)}", evidence=evidence)
         error_size = distance(expected, actual)

@@ -134,6 +134,22 @@ def test_a_crash_and_a_hang_are_findings_and_the_run_goes_on(leak, tmp_path):
         assert result.valid == 2
 
 
+@pytest.mark.parametrize(("name", "message"), [("broken", "KeyError"), ("aborts", "SIGABRT")])
+def test_a_target_that_always_fails_gives_one_finding_and_a_hint(name, message, leak, tmp_path):
+    done = run(f"{FAULTY}:{name}", *only(leak), "--cases", 4, "--workers", 1, "--out", tmp_path)
+    [finding] = read_findings(tmp_path).findings
+    assert finding.verdict == "crash" and message in finding.message
+    assert done.exit_code == 1 and "failed on every valid case" in done.stdout
+
+
+@pytest.mark.parametrize("function", [faulty_passes.ignores_alpha, faulty_passes.takes_opdef_models])
+def test_a_graph_that_fails_as_it_stands_is_blamed_on_an_item(function, tmp_path):
+    graph = onnx.parser.parse_model(faulty_passes.LEAK.replace("0.0", "0.25"))
+    result = probe(function, tmp_path, cases=1, graphs=[graph], builtin_graphs=False, workers=1)
+    [finding] = result.findings
+    assert (finding.variations, finding.op, finding.item) == ([], "LeakyRelu", "alpha")
+
+
 def test_an_interrupted_run_keeps_its_findings_and_leaves_no_process(leak, tmp_path):
     arguments = [
         f"{FAULTY}:ignores_alpha",
@@ -199,7 +215,7 @@ def test_the_documented_command_finds_a_fault_in_onnxoptimizer(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([f"{FAULTY}:broken"], "fails on a graph of one addition: KeyError"),
+        ([f"{FAULTY}:needs_more"], "cannot be called with a model alone"),
         (["onnxoptimiser"], "there is no pass 'onnxoptimiser'"),
         (["opdef", "--graph", "absent.onnx"], "absent.onnx: no such file"),
         (["opdef", "--no-builtin-graphs"], "there are no starting graphs"),

@@ -78,11 +78,15 @@ def convolutions() -> Graphs:
     yield "conv_pool", op.AveragePool(conv(image()), kernel_shape=[2, 2])
     yield "conv_resize", op.Resize(conv(image()), None, [1.0, 1.0, 2.0, 2.0])
     yield "pad_conv", op.Conv(pad(image()), w(4, 4, 3, 3))
+    yield "uneven_pad_conv", conv(op.Pad(image(), [0, 0, 2, 1, 0, 0, 0, 1]))
     yield "pad_pad", pad(pad(image()))
     window = {"kernel_shape": [3, 3], "strides": [2, 2]}
     yield "pad_average_pool", op.AveragePool(pad(image()), count_include_pad=1, **window)
     yield "pad_max_pool", op.MaxPool(pad(image(), -math.inf), **window)
     yield "relu_pad_max_pool", op.MaxPool(pad(op.Relu(image()), 0.0), **window)
+    odd, halving = x(2, 4, 5, 5), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    yield "odd_pad_average_pool", AtOpset(19, op.AveragePool(pad(odd), **halving))
+    yield "odd_pad_max_pool", op.MaxPool(pad(odd, -math.inf), **halving)
     integers = op.Pad(x(1, 2, 4, 4, dtype="uint8"), [0, 0, 1, 1, 0, 0, 1, 1])
     yield "pad_conv_integer", op.ConvInteger(integers, const(np.arange(16).reshape(2, 2, 2, 2), "uint8"))
 
@@ -221,6 +225,7 @@ def slices() -> Graphs:
     a, b, picture = x(4, 4, 4), x(4, 4, 4), image()
     yield "slice_slice", op.Slice(op.Slice(a, [1], [3], [0], [1]), [0], [2], [1], [1])
     yield "slice_slice_one_axis", op.Slice(op.Slice(a, [1], [4], [1]), [1], [3], [1])
+    yield "slice_slice_open", op.Slice(op.Slice(x(4, "length"), [1], [END], [1]), [0], [2], [1])
     yield "slice_halves", [op.Slice(a, [0], [2], [2]), op.Slice(a, [2], [4], [2])]
     phases = [op.Slice(picture, [i, j], [END, END], [2, 3], [2, 2]) for i in (0, 1) for j in (0, 1)]
     yield "slices_concat", op.Concat(*phases, axis=1)
@@ -250,6 +255,7 @@ def shapes() -> Graphs:
     yield "expand_as", op.Relu(op.Expand(open_, op.Shape(open_)))
     filled = op.ConstantOfShape(op.Shape(open_), value=np.array([1.5], np.float32))
     yield "cast_constant_of_shape", op.Cast(filled, to=INT32)
+    yield "range_to_size", op.Range(0, op.Abs(op.Slice(op.Shape(a), [1], [2])), 1)
     yield "fold_chain", a + op.Cast(op.Transpose(op.Reshape(op.Range(0, 12, 1), [4, 3])), to=FLOAT)
     yield "fold_reduce", a + op.ReduceMean(w(3, 4), [0])
 

@@ -140,6 +140,8 @@ def _per_channel(specimen: Specimen, node: Node, shape: tuple[int, ...]) -> None
     if node.attrs.get("training_mode"):
         for slot in ("running_mean", "running_var"):
             specimen.add_output(node, slot)
+    if node.attrs.get("trainable_statistics") or node.attrs.get("is_test") is False:
+        specimen.add_output(node, "ReserveSpace")
 
 
 def _stretch(specimen: Specimen, value: Value, onto: Sequence[int], *, grows: bool) -> None:

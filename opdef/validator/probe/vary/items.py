@@ -53,6 +53,7 @@ def _new_lists(rank: int) -> Iterator[Sequence[int]]:
     yield from ([value] * length for value in (1, 2) for length in (spatial, 2 * spatial))
     yield from ([2] + [1] * (spatial - 1), [0] * spatial + [1] * spatial, [0], [-1], [1])
     yield from (axes, axes[::-1], axes[-2:], axes[:2], axes[2:] + axes[:2], axes[-2:][::-1])
+    yield axes[:-2] + axes[-2:][::-1]
 
 
 def _others(site: Site, now: Any, candidates: Any) -> list[Any]:
@@ -81,6 +82,8 @@ def _attribute_values(site: Site) -> list[Any]:
         # A negative epsilon may pass the checker, but no tool need make sense of it.
         candidates += [0.0, 1.0, 0.5, 4.0, *(() if site.name == "epsilon" else (-1.0, -4.0))]
         candidates += [usual * factor for factor in (1.01, 2.0)] if usual and abs(usual) < 1e30 else []
+    if candidates and site.item.default is not None:
+        candidates.append(site.item.default)
     return _others(site, now, candidates) if candidates else []
 
 
