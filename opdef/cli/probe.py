@@ -56,7 +56,7 @@ _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
 @format_option
 @click.pass_context
 def probe(
-    context: click.Context, target: str, out: Path, report: Path | None, format_: str, **options: Any
+    context: click.Context, /, target: str, out: Path, report: Path | None, format_: str, **options: Any
 ) -> None:
     """Look for valid graphs that a pass or an optimiser breaks.
 

@@ -31,7 +31,7 @@ from opdef.validator.sandbox import OWN_SECONDS, Announce
 
 MESSAGE_LENGTH = 300
 _DYNAMIC_SIZE = 2
-_VARIED_SECONDS = 10
+_VARIED_SECONDS, _RESULT_SECONDS = 10, 20
 _DRAWS, _FEW_DRAWS = 400, 30  # for each rule: until it fires, and if it has
 _SETTINGS = ("left to its default", "set to", "left out", "changed to")
 _SIMPLEST = ""  # the name of a graph of one addition
@@ -144,21 +144,22 @@ class Bench:
     def passes(self, mode: Mode) -> list[str]:
         return self.target.passes(self.subject(Case(_SIMPLEST, mode)).stored, mode)
 
-    def trial(self, case: Case, skip: tuple[str, ...] = ()) -> Trial:
+    def trial(self, case: Case, skip: tuple[str, ...] = (), seconds: float | None = None) -> Trial:
+        """`seconds` is a shorter limit for the target, for a case on which it is known to hang."""
         if case.variations:  # which can make a loop endless
             self.announce(ORIGINAL, _VARIED_SECONDS)
         try:
             subject = self.subject(case)
         except Exception as error:  # ours, onnx's and the oracle's alike
             return Trial("rejected", _brief(f"{type(error).__name__}: {error}"))
-        trial = self._attempt(subject, case.mode, skip)
+        trial = self._attempt(subject, case.mode, skip, seconds)
         return trial._replace(message=_brief(trial.message))
 
-    def _attempt(self, subject: Subject, mode: Mode, skip: tuple[str, ...]) -> Trial:
+    def _attempt(self, subject: Subject, mode: Mode, skip: tuple[str, ...], seconds: float | None) -> Trial:
         def failure(trial: Trial) -> Trial:
             return trial if subject.is_defined(subject.runs[0]) else Trial("rejected", "it is ill-formed")
 
-        self.announce(TARGET, self.target.deadline)
+        self.announce(TARGET, seconds or self.target.deadline)
         try:
             result, fired, effect = self.target.apply(subject.stored, mode, skip)
         except Hung as error:
@@ -167,7 +168,7 @@ class Bench:
             return failure(_crash(error))
         if result is None:
             return Trial("passed")
-        self.announce(RESULT, max(self.target.timeout, OWN_SECONDS))
+        self.announce(RESULT, seconds or max(self.target.timeout, _RESULT_SECONDS))
         if isinstance(result, Stored):
             try:
                 if result.format == "onnx":

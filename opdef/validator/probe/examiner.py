@@ -13,6 +13,8 @@ from opdef.validator.sandbox import Announce, Died, Failed, Sandbox
 
 Fails = Callable[[Case], bool]
 
+_BLAME_SECONDS = 3.0
+
 
 class Task(NamedTuple):
     number: int
@@ -83,9 +85,9 @@ class Examiner:
         except (Died, Failed) as error:
             return Report(task, case, Trial("rejected", str(error)))
 
-    def trial(self, case: Case, skip: tuple[str, ...]) -> Trial:
+    def trial(self, case: Case, skip: tuple[str, ...], seconds: float | None = None) -> Trial:
         try:
-            trial: Trial = self.sandbox.call("trial", case, skip)
+            trial: Trial = self.sandbox.call("trial", case, skip, seconds)
         except Died as death:
             if death.stage == ORIGINAL or not self.sandbox.call("is_defined", case):
                 return Trial("rejected", str(death))
@@ -96,6 +98,8 @@ class Examiner:
 
     def _fault(self, task: Task, case: Case, first: Trial) -> Fault | None:
         def fails(other: Case, skip: Sequence[str] = ()) -> bool:
+            if first.hung and skip:  # or blaming a pass would wait out the hang many times
+                return self._remembered(other, tuple(skip), _BLAME_SECONDS).hung
             return self._remembered(other, tuple(skip)).failure == first.failure
 
         case = _essential(case, fails)

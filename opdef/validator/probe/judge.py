@@ -129,7 +129,7 @@ def _is_tame(model: Model, tensors: Mapping[str, Array]) -> bool:
     """False if the original overflows, underflows, or casts a number to a type that cannot hold it."""
     constants = [value.weight.array for value in model.graph.weights if value.weight]
     settings = [value for node in model.graph for value in node.attrs.values() if isinstance(value, float)]
-    has_infinity = any(np.isinf(data).any() for data in (*filter(_is_float, constants), *settings))
+    has_infinity = any(np.isinf(data).any() for data in (*filter(_is_float, constants), np.array(settings)))
     for array in filter(_is_float, tensors.values()):
         if np.isnan(array).any() or (np.isinf(array).any() and not has_infinity):
             return False

@@ -1,6 +1,7 @@
 """What decides a graph's true result: onnxruntime with optimisation off, or Paddle with no pass."""
 
 from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ def oracle_for(dialect: str, *, use_paddle: bool = True) -> Oracle:
 def preload(oracle: Oracle) -> None:
     if oracle is in_paddle:
         import_paddle()
+        # On a crash, Paddle's handler takes long to print the stack, and can deadlock.
+        import_module("paddle").disable_signal_handler()
     elif oracle is in_onnxruntime:
         session_options()
 

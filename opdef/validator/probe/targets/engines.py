@@ -51,7 +51,7 @@ class OnnxRuntime(Package):
 class Paddle(Target):
     name = "paddle"
     is_engine = True
-    modes = tuple(Mode(format, onednn) for onednn in (False, True) for format in ("pdmodel", "pir"))  # type: ignore[arg-type]
+    modes = tuple(Mode(format, onednn) for onednn in (False, True) for format in ("pdmodel", "pir"))
 
     # These report a match in nearly every graph.
     _ROUTINE = re.compile("shadow|inplace|placement|dead_code")

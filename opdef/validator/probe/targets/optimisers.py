@@ -86,11 +86,11 @@ class OnnxScript(Optimiser):
             "DeduplicateInitializers CommonSubexpressionElimination"
         )
         self.last = [getattr(common, f"{name}Pass") for name in last.split()]
-        self.rules = {rule: _rule_name(rule) for rule in self.module.rewriter._DEFAULT_REWRITE_RULES}
+        self.rule_names = {rule: _rule_name(rule) for rule in self.module.rewriter._DEFAULT_REWRITE_RULES}
 
     def passes(self, stored: Stored, mode: Mode) -> list[str]:
         first, last = ([one.__name__ for one in classes] for classes in (self.first, self.last))
-        return list(dict.fromkeys([*first, *self.rules.values(), *last]))
+        return list(dict.fromkeys([*first, *self.rule_names.values(), *last]))
 
     def optimise(self, model: Any, skip: Collection[str]) -> Any:
         def unchanged(_: object, model: Any) -> Any:
@@ -99,8 +99,8 @@ class OnnxScript(Optimiser):
         with ExitStack() as patches:
             if skip:
                 # Its constructor refuses an empty list.
-                rules = [rule for rule, name in self.rules.items() if name not in skip]
-                rule_set = self.module.rewriter.RewriteRuleSet(rules or list(self.rules))
+                rules = [rule for rule, name in self.rule_names.items() if name not in skip]
+                rule_set = self.module.rewriter.RewriteRuleSet(rules or list(self.rule_names))
                 rule_set.rules = rules
                 patches.enter_context(
                     mock.patch.object(self.module.rewriter, "_DEFAULT_REWRITE_RULES", rule_set)
