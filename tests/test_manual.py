@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 
+import opdef
 from support.shared import ROOT
 from support.text_models import cli
 
@@ -66,3 +67,13 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readmes_shell_commands_succeed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    opdef.save(opdef.load(ROOT / "examples/two_branches.onnxtxt"), "model.onnx")
+    (tmp_path / "ops").mkdir()
+    shell = "".join(body for language, body in blocks(ROOT / "README.md") if language == "sh")
+    commands = re.findall(r"(?m)^opdef (.*)", shell)
+    assert {command: cli(*command.split()).exit_code for command in commands} == dict.fromkeys(commands, 0)
+    assert (tmp_path / "small.onnx").exists()
