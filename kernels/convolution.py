@@ -2,11 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from opdef.kernels.arrays import Array, namespace, on_gpu
-
-__all__ = ["conv", "conv_transpose"]
 
 # Patches are unrolled this many bytes at a time: what a CPU's cache holds, or what keeps a GPU busy.
 _CPU_CHUNK, _GPU_CHUNK = 1 << 19, 1 << 28
@@ -87,16 +85,20 @@ def conv_transpose(
         for matrices, tap in zip(
             xp.ascontiguousarray(taps), itertools.product(*map(range, kernel)), strict=True
         ):
-            place = [
+            place = _spatial(
                 slice(i * d, i * d + (size - 1) * s + 1, s)
                 for i, (size, s, _, d, _, _) in zip(tap, axes, strict=True)
-            ]
+            )
             product = matrices * grouped if channels == groups else xp.matmul(matrices, grouped)
             if overlap:
-                result[(..., *place)] += product.reshape(batch, -1, *sizes)
+                result[place] += product.reshape(batch, -1, *sizes)
             else:
-                result[(..., *place)] = product.reshape(batch, -1, *sizes)
-    return result[(..., *(slice(cut, cut + kept) for *_, cut, kept in axes))]
+                result[place] = product.reshape(batch, -1, *sizes)
+    return result[_spatial(slice(cut, cut + kept) for *_, cut, kept in axes)]
+
+
+def _spatial(slices: Iterable[slice]) -> tuple[slice, ...]:
+    return slice(None), slice(None), *slices
 
 
 def _padded(x: Array, before: Sequence[int], reach: Sequence[int]) -> Array:
@@ -106,5 +108,5 @@ def _padded(x: Array, before: Sequence[int], reach: Sequence[int]) -> Array:
     if needed == sizes:
         return x
     padded: Array = namespace(x).zeros((*x.shape[:2], *needed), x.dtype)
-    padded[(..., *(slice(pad, pad + size) for size, pad in zip(sizes, before, strict=True)))] = x
+    padded[_spatial(slice(pad, pad + size) for size, pad in zip(sizes, before, strict=True))] = x
     return padded

@@ -6,8 +6,6 @@ import numpy as np
 
 from opdef.kernels.arrays import Array, namespace
 
-__all__ = ["cubic", "linear", "nearest"]
-
 
 def nearest(x: Array, axis: int, positions: Array) -> Array:
     """Each position is rounded down."""

@@ -6,8 +6,6 @@ import numpy as np
 
 from opdef.kernels.arrays import Array, namespace
 
-__all__ = ["affine", "log_softmax", "logsumexp", "moments", "softmax", "standardize"]
-
 
 def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """`x` less its mean, the mean and the biased variance, in float32 at least and with the axes kept."""

@@ -7,8 +7,6 @@ import numpy as np
 
 from opdef.kernels.arrays import Array, namespace
 
-__all__ = ["erf"]
-
 _STEPS, _END = 64, 6  # table entries to a unit, and where erf is 1 in float64
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _REDUCED = {"dim": ("AxisTensor", "AxisTensorList")}
 _BOUNDS = {name: (f"{name.title()}Tensor", f"{name.title()}TensorList") for name in ("starts", "ends")}
 
 # The inputs that stand in for an attribute at run time. The first that a node has wins, as in Paddle.
-TENSOR_ATTRS: dict[str, dict[str, tuple[str, ...]]] = {
+TENSOR_ATTRS: dict[str, Mapping[str, tuple[str, ...]]] = {
     **{op: {"rtol": ("Rtol",), "atol": ("Atol",)} for op in ("allclose", "isclose")},
     "affine_grid": {"output_shape": ("OutputShape",)},
     "clip": {"min": ("Min",), "max": ("Max",)},

@@ -52,9 +52,9 @@ def fill_any_like(x: MetaTensor, dtype: int) -> MetaTensor:
 def fill_constant_batch_size_like(
     x: MetaTensor, shape: list[int], input_dim_idx: int, output_dim_idx: int, dtype: int
 ) -> MetaTensor:
-    batch = x.shape and x.shape[enforce_axis("input_dim_idx", input_dim_idx, len(x.shape))]
+    batch = x.shape[enforce_axis("input_dim_idx", input_dim_idx, len(x.shape))] if x.shape else None
     axis = enforce_axis("output_dim_idx", output_dim_idx, len(shape))
-    return MetaTensor(replaced(tuple(shape), axis, batch if batch != () else None), dtype_of(dtype))
+    return MetaTensor(replaced(tuple(shape), axis, batch), dtype_of(dtype))
 
 
 def shape(x: MetaTensor) -> MetaTensor:

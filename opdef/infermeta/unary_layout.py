@@ -1,7 +1,7 @@
 """InferMeta functions of ops that rearrange, cut or repeat the elements of one input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import ParamSpec
 
@@ -240,7 +240,7 @@ def pad(x: MetaTensor, paddings: Ints) -> MetaTensor:
     )
 
 
-def pad3d_pairs(paddings: list[int | None] | list[int], data_format: str) -> list[int | None]:
+def pad3d_pairs(paddings: Sequence[int | None], data_format: str) -> list[int | None]:
     """From (left, right, top, bottom, front, back) to a pair for each of the five axes."""
     enforce_eq(len(paddings), 6, f"paddings must have 6 entries, but is {paddings}")
     spatial = [*paddings[4:], *paddings[2:4], *paddings[:2]]
@@ -249,4 +249,4 @@ def pad3d_pairs(paddings: list[int | None] | list[int], data_format: str) -> lis
 
 def pad3d(x: MetaTensor, paddings: Ints, mode: str, data_format: str) -> MetaTensor:
     enforce_one_of("mode", mode, ("constant", "reflect", "replicate", "circular"))
-    return pad(x, pad3d_pairs([None] * 6 if paddings is None else list(paddings), data_format))
+    return pad(x, pad3d_pairs([None] * 6 if paddings is None else paddings, data_format))

@@ -8,12 +8,15 @@ from typing import Any
 from opdef.errors import InputError
 from opdef.graph.ir import Model, Node
 from opdef.graph.meta import Array
-from opdef.runtime.arrays import read_arrays, write_arrays
+from opdef.runtime.arrays import read_arrays as read_arrays
+from opdef.runtime.arrays import write_arrays as write_arrays
 from opdef.runtime.dispatch import kernel
-from opdef.runtime.executor import MAX_ITERATIONS, Executor, evaluate_node
+from opdef.runtime.executor import MAX_ITERATIONS as MAX_ITERATIONS
+from opdef.runtime.executor import Executor as Executor
+from opdef.runtime.executor import evaluate_node
 from opdef.runtime.prepared import executor_for
 
-__all__ = ["MAX_ITERATIONS", "Executor", "evaluate", "kernel", "read_arrays", "run", "write_arrays"]
+__all__ = ["kernel", "run"]
 
 
 def run(

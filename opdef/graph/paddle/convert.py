@@ -83,6 +83,7 @@ def _declare_for_pir(graph: Graph) -> None:
 
 
 def _refuse_state(model: Model) -> None:
+    """The formats differ in how they update memory in place."""
     for value in model.graph.weights:
         if value.pinned:
             raise UnsupportedError(
@@ -162,9 +163,20 @@ def for_legacy(model: Model) -> Model:
                 raise UnsupportedError(
                     f"{node.type} {node.label!r}: the legacy format cannot express its {item}"
                 )
-    return _rewritten(
-        model, lambda node: _if_to_conditionals if (node.domain, node.type) == (PIR, "if") else None
-    )
+    rewrites = {(PIR, "if"): _if_to_conditionals}
+    if model.format != "pdmodel":
+        rewrites[PADDLE, "full_int_array"] = _int_array_to_values
+    return _rewritten(model, lambda node: rewrites.get((node.domain, node.type)))
+
+
+def _int_array_to_values(edit: _Editor) -> None:
+    """The legacy format declares full_int_array, but Paddle cannot run it there."""
+    node = edit.node
+    values = node.attrs.get("value")
+    if not isinstance(values, list):
+        raise UnsupportedError("its value is not a list")
+    node.type, node.outputs = "assign_value", {"Out": tuple(node.output_values)}
+    node.attrs = {"shape": [len(values)], "dtype": node.attrs.get("dtype"), "values": values}
 
 
 def _only_in_pir(node: Node) -> str | None:

@@ -71,6 +71,5 @@ def is_pir(path: Path) -> bool:
 
 def _holds(path: Path, weights: Mapping[str, Weight]) -> bool:
     with path.open("rb") as stream:
-        return all(stream.read(len(chunk)) == chunk for chunk in params.chunks(weights)) and not stream.read(
-            1
-        )
+        begins_alike = all(stream.read(len(chunk)) == chunk for chunk in params.chunks(weights))
+        return begins_alike and not stream.read(1)

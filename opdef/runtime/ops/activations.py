@@ -39,13 +39,12 @@ def assign(x: Array) -> Array:
 
 @built_in("cast", ignores="in_dtype")
 def cast(x: Array, out: MetaTensor) -> Array:
-    return (x.real if out.dtype not in ("complex64", "complex128", "bool") else x).astype(
-        out.dtype, copy=False
-    )
+    source = x if out.dtype in ("complex64", "complex128", "bool") else x.real
+    return source.astype(out.dtype, copy=False)
 
 
 @built_in("scale")
-def scale(x: Array, scale: float, bias: float, bias_after_scale: bool) -> Any:
+def scale(x: Array, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
     if x.dtype.kind in "iu":  # Paddle converts both to the tensor's type first
         scale, bias = (np.array(int(number)).astype(x.dtype)[()] for number in (scale, bias))
     if not bias:

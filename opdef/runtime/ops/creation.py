@@ -52,7 +52,8 @@ def full_int_array(value: list[int], dtype: int) -> Array:
 
 @built_in("eye")
 def eye(out: MetaTensor) -> Array:
-    return np.eye(*dims(out)[:2])
+    rows, columns = dims(out)
+    return np.eye(rows, columns)
 
 
 @built_in("range pir::arange", ignores="End end")

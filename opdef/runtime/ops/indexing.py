@@ -33,7 +33,7 @@ def strided_slice(
     strides: list[int],
     decrease_axis: list[int],
     out: MetaTensor,
-) -> Array:
+) -> Any:
     return x[_region(x.ndim, axes, starts, ends, strides, decrease_axis)].reshape(dims(out))
 
 

@@ -50,16 +50,14 @@ def rnn(
             fed = x @ matrices[2 * index].T + biases[2 * index]
             hidden = xp.empty((len(x), *state[0].shape), x.dtype)
             for step in range(len(x))[:: -1 if direction else 1]:
-                new = _cell(
-                    mode, fed[step], state[0] @ matrices[2 * index + 1].T + biases[2 * index + 1], state
-                )
-                active = True if sequence_length is None else (step < sequence_length)[:, None]
-                hidden[step] = new[0] * active
-                state = (
-                    new
-                    if active is True
-                    else [xp.where(active, *pair) for pair in zip(new, state, strict=True)]
-                )
+                recurred = state[0] @ matrices[2 * index + 1].T + biases[2 * index + 1]
+                new = _cell(mode, fed[step], recurred, state)
+                if sequence_length is None:
+                    hidden[step], state = new[0], new
+                else:
+                    active = (step < sequence_length)[:, None]
+                    hidden[step] = new[0] * active
+                    state = [xp.where(active, *pair) for pair in zip(new, state, strict=True)]
             halves.append(hidden)
             finals.append(state)
         x = xp.concatenate(halves, -1)

@@ -176,3 +176,12 @@ def test_a_node_from_either_of_paddles_op_descs(tmp_path):
 def test_a_new_scale_has_the_float32_bias_that_paddles_own_passes_expect(tmp_path):
     path = legacy_model(tmp_path, [op("scale", "x", "y", scale=2.0, bias=0.1)], {"x": f(2)})
     assert '"0.a_f32","D":0.1' in save(load(path), tmp_path / "out.json").read_text()
+
+
+@pytest.mark.parametrize("suffix", [".pdmodel", ".json"])
+def test_an_int_array_that_is_used_as_a_tensor(sample, tmp_path, suffix):
+    model, out = load(sample("cond.pir")), Value("y", MetaTensor([2], "int64"))
+    model.graph.add(Node("paddle", "full_int_array", {}, {"out": (out,)}, {"value": [3, -1], "dtype": 3}))
+    model.graph.outputs, model.output_names = [out], ["y"]
+    inputs = dict(np.load(model.path.with_name("inputs.npz")))
+    assert run_in_paddle(save(model, tmp_path / f"out{suffix}"), inputs)["y"].tolist() == [3, -1]

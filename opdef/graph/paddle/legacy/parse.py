@@ -53,7 +53,8 @@ def parse(content: bytes) -> tuple[ProgramDesc, Body]:
     if not program.blocks:
         raise InputError("holds no Paddle program: it is empty, or not a .pdmodel")
     if not program.IsInitialized():
-        raise InputError(f"damaged: the field {program.FindInitializationErrors()[0]} is absent")
+        absent = program.FindInitializationErrors()  # type: ignore[attr-defined]
+        raise InputError(f"damaged: the field {absent[0]} is absent")
     return program, _body(program, 0, [], set())
 
 

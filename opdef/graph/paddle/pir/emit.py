@@ -14,6 +14,8 @@ from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.reader import ValueOrigin
 from opdef.graph.paddle.pir.syntax import Json, encode
 
+_NEW_PARAMETER: Json = {"#": "p", "A": [0, 1, 1, ""], "DA": [], "O": {}, "OA": [1, 1, 0], "QA": []}
+
 
 class Ref(NamedTuple):
     id: int
@@ -66,14 +68,7 @@ class Emitter:
         return results
 
     def parameter(self, value: Value) -> Ref:
-        op = _declaration(value, "p") or {
-            "#": "p",
-            "A": [0, 1, 1, ""],
-            "DA": [],
-            "O": {},
-            "OA": [1, 1, 0],
-            "QA": [],
-        }
+        op = _declaration(value, "p") or _NEW_PARAMETER
         ref = Ref(next(self._ids), declared_type(value))
         self.ops.append(op | {"A": [*op["A"][:-1], value.name], "O": {"%": ref.id, "TT": ref.type}})
         return ref
@@ -103,11 +98,8 @@ class Emitter:
         value = np.asarray(value).tolist()
         if form == "intarray":
             items = value if isinstance(value, list) else [value]
-            tag, meta, attrs = (
-                "1.full_int_array",
-                MetaTensor([len(items)], "int64"),
-                {"value": encode(items, "i64[]")},
-            )
+            tag, meta = "1.full_int_array", MetaTensor([len(items)], "int64")
+            attrs = {"value": encode(items, "i64[]")}
         elif isinstance(value, int | float):
             tag, meta = "1.full", MetaTensor([1], "float32" if single else np.asarray(value).dtype)
             attrs = {"shape": encode([1], "intarray"), "value": encode(value)}

@@ -192,11 +192,8 @@ class _Reader:
         for name, results in op.outputs.items():
             target = operands.get(op.overwrites.get(name, ""), [])
             values = [value for id, type in results for value in self.result(id, type, found.name, target)]
-            if (
-                not op.overwrites
-                and len(same := operands.get(op.signature.inplace.get(name, ""), [])) == 1
-                and results[0][0]
-            ):
+            same = operands.get(op.signature.inplace.get(name, ""), [])
+            if not op.overwrites and len(same) == 1 and results[0][0]:
                 same[0].changes |= results[0][0] in self.overwritten
                 self.cells[results[0][0]] = same[0]  # Statistics that batch_norm only passes on.
             if changed and name == "out":

@@ -45,16 +45,17 @@ class Signature:
 
 @cache
 def _table() -> dict[str, dict[str, Any]]:
-    ops: dict[str, dict[str, Any]] = json.loads(Path(compat.__file__).with_name("pir.json").read_bytes())[
-        "ops"
-    ]
+    path = Path(compat.__file__).with_name("pir.json")
+    ops: dict[str, dict[str, Any]] = json.loads(path.read_bytes())["ops"]
     return ops
 
 
 @cache
 def _decoded(name: str) -> Signature:
-    record = _table()[name]
-    return Signature(name, **record | {"legacy": Legacy(**record["legacy"]) if "legacy" in record else None})
+    record = dict(_table()[name])
+    if "legacy" in record:
+        record["legacy"] = Legacy(**record["legacy"])
+    return Signature(name, **record)
 
 
 def signature(name: str) -> Signature | None:

@@ -91,7 +91,7 @@ def decode(attr: Any) -> Any:
     """An attribute's value. A kind that has no plain form gives its JSON text."""
     kind = field(attr, "#", str)
     if kind in _PLAIN:
-        value = field(attr, "D", _PLAIN[kind])
+        value: Any = field(attr, "D", _PLAIN[kind])
         return _integers([value])[0] if _PLAIN[kind] is int else value
     if kind in ("0.a_f32", "0.a_f64"):
         number = _NOT_FINITE.get(field(attr, "VD", str)) if "VD" in attr else attr.get("D")

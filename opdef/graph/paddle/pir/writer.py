@@ -134,15 +134,20 @@ class _Writer:
             if name in copied:
                 refs = list(map(self.out.copy, refs))
             operands += self.operand(renamed, name, form, refs, name in lists)
-        if found.name == "while":
-            borrowed = borrowed_operands(node, renamed.input_values, self.done)
-            operands = [self.out.copy(ref) if i in borrowed else ref for i, ref in enumerate(operands)]
         attrs = _attributes(renamed, found, origin)
         types = {name: _result_types(renamed, name, found, origin) for name in found.outputs}
-        if found.name == "while":  # Paddle checks that each result's type covers its operand's.
-            types["out"] = [
-                _covering(ref.type, type) for ref, type in zip(operands[1:], types["out"], strict=True)
+        if found.name == "while":
+            if not node.blocks:
+                raise UnsupportedError("it has no body")
+            borrowed = borrowed_operands(node, renamed.input_values, self.done)
+            refs = [
+                self.out.copy(ref) if i in borrowed else ref for i, ref in enumerate(filter(None, operands))
             ]
+            # Paddle checks that each result's type covers its operand's.
+            types["out"] = [
+                _covering(ref.type, type) for ref, type in zip(refs[1:], types["out"], strict=True)
+            ]
+            operands = list(refs)
         tag = origin.tag if origin and not origin.is_known else PREFIX + found.name
         flat = [type for group in types.values() for type in group]
         op, results = self.out.build(tag, attrs, operands, flat, origin.json if origin else None)
@@ -286,8 +291,8 @@ def _attributes(node: Node, found: Signature, origin: Op | None) -> dict[str, Js
     attrs = {name: attr for name, attr in old.items() if name in BOOKKEEPING or name in node.attrs}
     for name, value in node.attrs.items():
         unchanged = origin and name in old and repr(origin.attrs[name]) == repr(value)
-        if not unchanged and found.inputs.get(name) not in MUTABLE:
-            kind = found.attrs.get(name, "scalar")
+        kind = found.attrs.get(name, "scalar")
+        if not unchanged and kind != "place" and found.inputs.get(name) not in MUTABLE:
             # Paddle's own passes crash on another width than its exporter writes: float64 only for `full`.
             if kind == "scalar" and not found.name.startswith("full") and _is_single(node, name):
                 kind = "f32"
