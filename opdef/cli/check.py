@@ -22,6 +22,7 @@ def check(model: Path, format_: str) -> None:
     """
     from opdef.graph import load
     from opdef.graph.conformance import model_violations
+    from opdef.registry.text import counted
 
     loaded = load(model)
     findings: list[dict[str, Any]] = [
@@ -45,5 +46,5 @@ def check(model: Path, format_: str) -> None:
         for (rule, op, message), nodes in causes.items():
             others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
             say(f"{model}: error[{rule}] {op} {nodes[0]!r}{others}: {message}")
-    chatter(f"nodes: {sum(1 for _ in loaded.graph.walk()):,}; errors: {len(findings):,}")
+    chatter(f"{counted(sum(1 for _ in loaded.graph.walk()), 'node')}: {counted(len(findings), 'error')}")
     click.get_current_context().exit(FINDINGS if findings else CLEAN)

@@ -54,6 +54,7 @@ def validate(
     from opdef.gate.checker import Gate
     from opdef.gate.settings import find_settings
     from opdef.registry import current_registry, use_registry
+    from opdef.registry.text import counted
 
     settings = find_settings()
     require_all = settings.require_all if require_all is None else require_all
@@ -86,12 +87,8 @@ def validate(
 
     errors = sum(finding.severity == "error" for finding in findings)
     warnings = len(findings) - errors
-    summary = f"{_count(outcome.files, 'file')}: {_count(errors, 'error')}, {_count(warnings, 'warning')}"
+    summary = f"{counted(outcome.files, 'file')}: {counted(errors, 'error')}, {counted(warnings, 'warning')}"
     if outcome.fixed:
-        summary += f"; fixed {_count(len(outcome.fixed), 'file')}"
+        summary += f"; fixed {counted(len(outcome.fixed), 'file')}"
     chatter(summary + (f"; --fix mends {outcome.fixable}" if outcome.fixable else ""))
     click.get_current_context().exit(FINDINGS if errors or (strict and findings) else CLEAN)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

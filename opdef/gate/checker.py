@@ -10,8 +10,8 @@ from opdef.gate.file_check import FileCheck
 from opdef.gate.findings import RULES, Finding
 from opdef.gate.sources import load_source
 from opdef.registry import bundled, current_registry
-from opdef.registry.facts import Facts, matches, read_facts
-from opdef.registry.folders import FACTS_FILE, Neighbours, by_folder, opdef_files
+from opdef.registry.facts import Facts, matches
+from opdef.registry.folders import Neighbours, by_folder, facts_beside, files_in, opdef_files
 from opdef.registry.opdef_file import SUFFIX
 from opdef.registry.registry import StrPath
 from opdef.registry.schema import History
@@ -68,8 +68,7 @@ class Gate:
         if fix and not paths:
             raise InputError("name the files or folders to fix")
         paths = paths or self.bundled_folders()
-        folders = list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths))
-        self._own_facts = [read_facts(f / FACTS_FILE) for f in folders if (f / FACTS_FILE).exists()]
+        self._own_facts = facts_beside(paths)
         self._facts = {}
         # An empty or absent folder is no mistake where the run is to fill it.
         checks, missing = self._check(
@@ -151,13 +150,8 @@ def _collect(paths: Sequence[Path], may_be_empty: bool) -> dict[Path, list[Path]
     spellings: dict[Path, Path] = {}
     folders: dict[Path, dict[str, Path]] = {}
     for path in paths:
-        exists = os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a name that is too long
-        if not exists and not may_be_empty:
-            raise InputError(f"{path}: no such file or folder")
-        found = by_folder(opdef_files(path) if path.is_dir() else [path]) if exists else {}
-        if not found and not may_be_empty:
-            raise InputError(f"{path}: the folder holds no OpDef file (<op>{SUFFIX})")
-        for folder, files in (found or {path: []}).items():
+        is_empty = may_be_empty and (not os.path.exists(path) or (path.is_dir() and not opdef_files(path)))  # noqa: PTH110
+        for folder, files in ({path: []} if is_empty else by_folder(files_in(path))).items():
             known = folders.setdefault(spellings.setdefault(folder.resolve(), folder), {})
             known |= {file.name: file for file in files if file.name not in known}
     return {folder: list(files.values()) for folder, files in folders.items()}

@@ -1,8 +1,7 @@
 """OpDef text in the spec's layout."""
 
+import json
 from collections.abc import Iterable
-
-from google.protobuf import text_encoding
 
 from opdef.registry import KINDS, Item
 from opdef.registry.facts import Facts
@@ -10,7 +9,7 @@ from opdef.registry.schema import History
 
 
 def quote(name: str) -> str:
-    return f'"{text_encoding.CEscape(name, as_utf8=True)}"'
+    return json.dumps(name, ensure_ascii=False)  # for printable text, the two formats escape alike
 
 
 def item_lines(item: Item, indent: str = "  ") -> list[str]:

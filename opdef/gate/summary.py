@@ -36,8 +36,9 @@ def summarise(op: Op) -> dict[str, list[Row]]:
             *key, item.type, item.default, notes + [note for note in (_versions(op, key), reason) if note]
         )
 
-    common = {("attrs", name) for name in facts.framework_wide | facts.annotations}
-    own = (op.extra_items | {("attrs", name) for name in op.inert}) - common
+    common = facts.framework_wide | facts.annotations
+    inert: set[Key] = {("attrs", name) for name in op.inert}
+    own = [key for key in op.extra_items | inert if key[0] != "attrs" or key[1] not in common]
     extra = sorted(own, key=lambda key: (KINDS.index(key[0]), key[1]))
     return {
         "def": [row(key, reasons.get(key)) for key in op.def_items],

@@ -29,11 +29,15 @@ def violations(node: Node) -> list[Violation]:
         return [Violation("unknown-op", None, None, message)]
     schema = op.schema(node.version)
     if schema is None:
-        span = f"versions {op.schemas[0].since} to {op.newest}"
-        return [
-            Violation("unknown-version", None, None, f"version {node.version} is outside the known {span}")
-        ]
+        return [Violation("unknown-version", None, None, _unknown_version(op, node.version or 0))]
     return [*_slots(node, op, schema), *_attributes(node, op, schema), *_missing(node, op, schema)]
+
+
+def _unknown_version(op: Op, version: int) -> str:
+    unit = "op version" if op.domain in (PADDLE, PIR) else "opset"
+    if version > op.newest:
+        return f"the model uses {unit} {version}, but the registry knows {op.type} only up to {op.newest}"
+    return f"{op.type} exists only from {unit} {op.schemas[0].since}, but the model uses {version}"
 
 
 def model_violations(model: Model) -> Iterator[tuple[Node, Violation]]:
@@ -62,7 +66,7 @@ def _function_nodes(function: Any) -> Iterator[Node]:
 def is_random(node: Node) -> bool:
     """Whether two runs on the same inputs may differ. True when unsure."""
     op = node.op
-    schema = op and op.schema(node.version)
+    schema = op.schema(node.version) if op else None
     if op is None or schema is None:
         return True
     if not op.random or not op.random_unless:

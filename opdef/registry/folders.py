@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from opdef.registry.bundled import dialect_of
+from opdef.registry.facts import read_facts
 from opdef.registry.opdef_file import SUFFIX
 from opdef.registry.schema import History
 from opdef.registry.snapshot import Snapshot
@@ -33,6 +35,21 @@ def opdef_files(folder: Path) -> list[Path]:
         base = Path(parent)
         found += [base / name for name in sorted(names) if name.endswith(SUFFIX) or _near_miss(base, name)]
     return found
+
+
+def files_in(path: Path) -> list[Path]:
+    """The OpDef files of a path that a user named. There is at least one."""
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        raise FileError(path, "no such file or folder")
+    if files := opdef_files(path) if path.is_dir() else [path]:
+        return files
+    raise FileError(path, f"the folder holds no OpDef file (<op>{SUFFIX})")
+
+
+def facts_beside(paths: Iterable[Path]) -> list[dict[str, Any]]:
+    """The facts files in these folders, or next to these files."""
+    folders = dict.fromkeys(path if os.path.isdir(path) else path.parent for path in paths)  # noqa: PTH112
+    return [read_facts(folder / FACTS_FILE) for folder in folders if (folder / FACTS_FILE).exists()]
 
 
 def _near_miss(folder: Path, name: str) -> bool:

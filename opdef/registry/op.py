@@ -58,7 +58,7 @@ class Op:
         if version is None:
             return self.schemas[-1]
         if version <= self.newest:
-            for schema in reversed(self.schemas):
+            for schema in self.schemas[::-1]:
                 if schema.since <= version:
                     return schema
         return None

@@ -82,7 +82,7 @@ def _match_plain(text: str) -> Listing | None:
 
 def _parse(text: str, path: Path) -> Listing:
     try:
-        message = text_format.ParseLines(re.split(r"\r\n?|\n", text), OpDef())
+        message = text_format.Parse(re.sub(r"\r\n?", "\n", text), OpDef())
     except (text_format.ParseError, ValueError) as error:
         raise _too_deep(text, path) or _explain(error, text, path) from None
     if not message.ListFields():

@@ -1,4 +1,4 @@
-"""Reading the small text files that describe ops, and suggesting names."""
+"""Reading the small text files that describe ops, and wording messages about them."""
 
 import re
 import tomllib
@@ -66,6 +66,10 @@ def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
     """The end of a message, or nothing if no known name is close."""
     matches = closest(name, known, count)
     return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def read_toml(path: Path) -> dict[str, Any]:

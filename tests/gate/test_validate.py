@@ -168,7 +168,8 @@ def test_the_specs_finished_file_is_clean_and_its_template_is_mended(tmp_path):
 
 def test_fix_writes_blocks_in_the_files_own_style(tmp_path):
     text = (
-        'type: "scale"\ndef {\n\tinputs {\n\t\tname: "X"\n\t} # the data\n\tinputs {\n\t\tname: "Gone" # why\n\t}\n'
+        'type: "scale"\ndef {\n\tinputs {\n\t\tname: "X"\n\t} # the data\n'
+        '\tinputs {\n\t\tname: "Gone" # why\n\t}\n'
         '\toutputs { name: "Out" }\n\tattrs { name: "scale" type: INT }\n\tattrs { name: "bias" }\n}\n'
         'extra {\n\tattrs { name: "scale" type: FLOAT }\n}\n'
     )
@@ -177,7 +178,8 @@ def test_fix_writes_blocks_in_the_files_own_style(tmp_path):
     assert path.read_text() == (
         'type: "scale"\ndef {\n\tinputs {\n\t\tname: "X"\n\t} # the data\n\t\t# why\n'
         '\tinputs {\n\t\tname: "ScaleTensor"\n\t}\n\tinputs {\n\t\tname: "BiasTensor"\n\t}\n'
-        '\toutputs { name: "Out" }\n\tattrs { name: "scale" type: FLOAT }\n\tattrs { name: "bias" type: FLOAT }\n'
+        '\toutputs { name: "Out" }\n\tattrs { name: "scale" type: FLOAT }\n'
+        '\tattrs { name: "bias" type: FLOAT }\n'
         '\tattrs {\n\t\tname: "bias_after_scale"\n\t\ttype: BOOLEAN\n\t}\n}\nextra {\n}\n'
     )
 

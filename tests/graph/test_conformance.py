@@ -46,7 +46,7 @@ def test_hints_retired_attributes_and_run_time_attributes_are_known():
     ("line", "opset", "rule", "words"),
     [
         ("y = ReduceMean<axes=[0]>(x)", 18, "unknown-attribute", "there it is the input 'axes'"),
-        ("y = Gelu(x)", 17, "unknown-version", "versions 20 to"),
+        ("y = Gelu(x)", 17, "unknown-version", "only from opset 20, but the model uses 17"),
         ("y = Not(x)", 17, "wrong-type", "float32"),
         ('y = DepthToSpace<blocksize=2, mode="RCD">(x)', 17, "illegal-value", "'RCD'"),
         ("y = Add(x)", 17, "missing-input", "'B'"),

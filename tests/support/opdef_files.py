@@ -71,7 +71,7 @@ def respell(text, chosen):
 _PIECES = [
     *(bytes([mark]) for mark in b'{}<>[]:;,"\'#\\\n\r\t \0\xff-.0&*'),
     *b"def extra attrs inputs type name INT null true NaN 1e999 [] {} \\u \\777 \\ud800".split(),
-    b"9" * 5000, b"[" * 3000, b"{" * 3000, "：中\u2028".encode(),
+    b"9" * 5000, b"[" * 3000, b"{" * 3000, "\uff1a中\u2028".encode(),
 ]  # fmt: skip
 
 

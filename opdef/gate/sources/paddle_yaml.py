@@ -32,7 +32,7 @@ def read(path: Path) -> Snapshot:
     others = ("fused_ops.yaml", "sparse_ops.yaml", "static_ops.yaml", "legacy/static_ops.yaml")
     declared |= {folder / name: _records(folder / name) for name in others if (folder / name).exists()}
 
-    ops = []
+    ops: list[History] = []
     if any(file.name == "static_ops.yaml" for file in declared):
         # A whole checkout also has ops that no YAML file declares.
         known = bundled.snapshot("paddle")

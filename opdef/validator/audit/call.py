@@ -24,7 +24,7 @@ class Call(NamedTuple):
     def with_item(self, key: Key, value: Any) -> "Call":
         """None leaves the item out."""
         items = self.items | {key: value}
-        return Call(self.op, {key: value for key, value in items.items() if value is not None})
+        return Call(self.op, {other: given for other, given in items.items() if given is not None})
 
 
 def tensor(spec: str, name: str) -> tuple[Array, bool]:

@@ -38,7 +38,7 @@ class Engine:
         return f"paddle {self._version}"
 
     def run(self, call: Call, types: dict[str, str], fetch: list[str], keep: bool) -> Outputs:
-        """`types` names attributes' types. `keep` holds the memory, so that later runs get other addresses."""
+        """`types` names attributes' types. `keep` holds the memory, so later runs get other addresses."""
         signal.alarm(SECONDS)
         scope = self._core.Scope()
         if keep:

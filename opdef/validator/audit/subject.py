@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from opdef.errors import InputError
 from opdef.gate.syntax import outline
 from opdef.registry import PADDLE, Item, Key, Legal, current_registry
-from opdef.registry.facts import Facts, read_facts
-from opdef.registry.folders import FACTS_FILE, opdef_files
-from opdef.registry.opdef_file import MAX_BYTES, SUFFIX, Listing, read_opdef
+from opdef.registry.facts import Facts
+from opdef.registry.folders import facts_beside, files_in
+from opdef.registry.opdef_file import MAX_BYTES, Listing, read_opdef
 from opdef.registry.schema import History
 from opdef.registry.text import Lines, read_text
 
@@ -69,22 +68,12 @@ def subjects(paths: Sequence[Path]) -> Iterator[Subject | tuple[Path, str]]:
     """Each file's subject, or its path and type if it is not for a Paddle op."""
     registry = current_registry()
     if paths:
-        files = [file for path in paths for file in _files(path)]
+        files = [file for path in paths for file in files_in(path)]
     else:
         known = (registry.file(*name) for name in registry.names() if name[0] == PADDLE)
         files = list(filter(None, known))
-    folders = dict.fromkeys(path if path.is_dir() else path.parent for path in paths)
-    own = [read_facts(folder / FACTS_FILE) for folder in folders if (folder / FACTS_FILE).exists()]
-    facts = registry.facts(PADDLE).extended(own)
+    facts = registry.facts(PADDLE).extended(facts_beside(paths))
     for file in dict.fromkeys(files):
         listing = read_opdef(file)
         op = registry.history(PADDLE, listing.type)
         yield Subject(file, listing, op, facts) if op else (file, listing.type)
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if files := opdef_files(path) if path.is_dir() else [path]:
-        return files
-    raise InputError(f"{path}: the folder holds no OpDef file (<op>{SUFFIX})")

@@ -114,8 +114,8 @@ class Trial:
             f"{base.op}: taking the extra {describe(key)} from {_shown(old)} to {_shown(value)} {effect} "
             f"(with {given}); {remedy}"
         )
-        place = str(subject.path), *subject.place(key)
-        return Finding(base.op, *key, *place, jsonable([old, value]), setting, output, moved, message)
+        place = key[0], key[1], str(subject.path), *subject.place(key)
+        return Finding(base.op, *place, jsonable([old, value]), setting, output, moved, message)
 
     @cached_property
     def _starts(self) -> list[Run]:
@@ -131,7 +131,7 @@ class Trial:
     def _neighbours(self) -> list[Run]:
         """Valid calls near the starts, since an item often matters only at some values of the others."""
         subject = self._subject
-        fixed = {*subject.extra} - {*subject.listed} | {*subject.inference_settings()}
+        fixed = {*subject.extra}.difference(subject.listed).union(subject.inference_settings())
         free = [key for key in subject.schema.items if key not in fixed and key[0] != "outputs"]
         found: list[Run] = []
         choose = random.Random(0)

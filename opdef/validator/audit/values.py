@@ -39,7 +39,9 @@ def values(subject: Subject, call: Call, key: Key) -> list[Any]:
     elif now:
         found = [[_ones(spec) for spec in now], None]
     else:
-        first = next((value[:1] for (kind, _), value in call.items.items() if kind == "inputs"), [])
+        first: list[str] = next(
+            (value[:1] for (kind, _), value in call.items.items() if kind == "inputs"), []
+        )
         lists = [["i[1]=2"] * count for count in (1, 2, 3, 4)] + [["i[1]=2", "i[1]=-1"]]
         found = lists if item.variadic else [first, *([spec] for spec in _OPERANDS)]
     return [value for index, value in enumerate(found) if value != now and value not in found[:index]]
@@ -50,6 +52,7 @@ def current(subject: Subject, call: Call, key: Key) -> Any:
 
 
 def _ones(spec: str) -> str:
+    """The same tensor full of ones, which are valid as indices too."""
     return spec.partition("]")[0] + "]=1" + " lod" * spec.endswith(" lod")
 
 
