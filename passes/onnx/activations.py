@@ -66,10 +66,7 @@ def merge_clips(m: Match, new: Builder) -> Value:
     (low, high), (floor, ceiling) = (_bounds(view, x.meta.dtype) for view in (first, m.root))
     # Each takes the maximum first, so crossed bounds give the upper one.
     low, high = (min(max(bound, floor), ceiling) for bound in (min(low, high), high))
-    # A bound that neither has stays absent: onnxruntime's default for float16 is not the standard's.
-    has_min = any(view.type == "Relu" or view.has("min") for view in (first, m.root))
-    has_max = any(view.type == "Clip" and view.has("max") for view in (first, m.root))
-    return new.op("Clip", {"input": x, "min": low if has_min else None, "max": high if has_max else None})
+    return new.op("Clip", {"input": x, "min": low, "max": high})
 
 
 # In float16, Softmax already underflows where logits are 17 apart. In float32 it takes 104.

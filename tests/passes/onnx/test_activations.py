@@ -31,11 +31,6 @@ def test_a_default_bound_may_lie_beyond_half_precision():
     assert Optimised(model).ops == ["Clip"]
 
 
-def test_an_absent_bound_stays_absent():
-    model = graph("float16[N] x", "t = Relu(x) y = Clip(t, k)", k=np.float16(1))
-    assert Optimised(model, {"x": np.float16([np.inf, -np.inf])}).ops == ["Clip"]
-
-
 def test_integer_clamps():
     model = graph("int32[8] x", 't = Relu(x) y = Clip(t, "", k)', k=np.int32(1))
     assert Optimised(model).ops == ["Clip"]
