@@ -28,10 +28,8 @@ def test_every_built_in_rule_fires_on_a_starting_graph(dialect):
         likely = (model for model, held in zip(models, types, strict=True) if not roots or roots & held)
         if not any(apply_passes(model, [rule]).rewrites for model in likely):
             idle.append(rule.name)
-    for model in models:  # some need another rule to go first
-        fired = {one.rule for one in apply_passes(model, builtin_passes(dialect)).rewrites} if idle else ()
-        idle = [name for name in idle if name not in fired]
-    assert not idle, "add a starting graph for each in opdef/validator/probe/graphs"
+    # This one mends graphs that break the standard, on which a finding in another tool would be false.
+    assert set(idle) <= {"make_range_bounds_scalar"}, "add a graph for each in opdef/validator/probe/graphs"
 
 
 @pytest.mark.parametrize("format", ["onnx", "pdmodel"])

@@ -81,11 +81,11 @@ def convolutions() -> Graphs:
     yield "uneven_pad_conv", conv(op.Pad(image(), [0, 0, 2, 1, 0, 0, 0, 1]))
     yield "pad_pad", pad(pad(image()))
     window = {"kernel_shape": [3, 3], "strides": [2, 2]}
-    yield "pad_average_pool", op.AveragePool(pad(image()), count_include_pad=1, **window)
+    yield "pad_average_pool", op.AveragePool(pad(image()), **window)
     yield "pad_max_pool", op.MaxPool(pad(image(), -math.inf), **window)
     yield "relu_pad_max_pool", op.MaxPool(pad(op.Relu(image()), 0.0), **window)
     odd, halving = x(2, 4, 5, 5), {"kernel_shape": [2, 2], "strides": [2, 2]}
-    yield "odd_pad_average_pool", AtOpset(19, op.AveragePool(pad(odd), **halving))
+    yield "odd_pad_average_pool", AtOpset(19, op.AveragePool(pad(odd), count_include_pad=1, **halving))
     yield "odd_pad_max_pool", op.MaxPool(pad(odd, -math.inf), **halving)
     integers = op.Pad(x(1, 2, 4, 4, dtype="uint8"), [0, 0, 1, 1, 0, 0, 1, 1])
     yield "pad_conv_integer", op.ConvInteger(integers, const(np.arange(16).reshape(2, 2, 2, 2), "uint8"))
@@ -95,6 +95,7 @@ def products() -> Graphs:
     a, b, batch = x(4, 4), x(4, 4), x(2, 4, 4)
     yield "matmul_add", op.MatMul(a, w(4, 4)) + w(4)
     yield "batched_matmul_add", op.MatMul(batch, w(4, 4)) + w(4)
+    yield "matmul_residual", op.MatMul(a, w(4, 4)) + b
     yield "matmul_mul", op.MatMul(a, w(4, 4)) * w(4)
     yield "matmul_scale", op.MatMul(a, b) / 2.0
     yield "scale_matmul", op.MatMul(a * 0.5, b)
@@ -255,7 +256,6 @@ def shapes() -> Graphs:
     yield "expand_as", op.Relu(op.Expand(open_, op.Shape(open_)))
     filled = op.ConstantOfShape(op.Shape(open_), value=np.array([1.5], np.float32))
     yield "cast_constant_of_shape", op.Cast(filled, to=INT32)
-    yield "range_to_size", op.Range(0, op.Abs(op.Slice(op.Shape(a), [1], [2])), 1)
     yield "fold_chain", a + op.Cast(op.Transpose(op.Reshape(op.Range(0, 12, 1), [4, 3])), to=FLOAT)
     yield "fold_reduce", a + op.ReduceMean(w(3, 4), [0])
 

@@ -121,6 +121,7 @@ def products() -> Graphs:
     yield "matmul_of_inputs_scale", scale(op.matmul(a, b))
     yield "weight_first_matmul_scale", scale(op.matmul_v2(w(4, 4), b))
     yield "matmul_transpose", transpose(op.matmul_v2(a, b), 1, 0)
+    yield "batched_matmul_transpose", transpose(op.matmul_v2(x(4, 4, 4), x(4, 4, 4)), 0, 2, 1)
     yield "transpose_first_matmul", op.matmul_v2(transpose(a, 1, 0), b)
     yield "matmul_residual", op.matmul_v2(a, b) + x(4, 4)
     yield "matmul_tanh", op.tanh(op.matmul_v2(a, b))
@@ -175,6 +176,8 @@ def views() -> Graphs:
         "flatten_reshape",
         reshape(op.flatten_contiguous_range(x(2, 3, 4), start_axis=1, stop_axis=2), -1, 2),
     )
+    yield "reshape_and_back", op.relu(reshape(reshape(x(4, 6), 0, 2, 3), 0, -1))
+    yield "reshapes_copying_batch", reshape(reshape(x(4, 12), 0, 3, 4), 0, 2, 6)
     yield "transpose_transpose", transpose(transpose(cube, 1, 2, 0), 0, 2, 1)
     yield "transpose_cancelled", op.relu(transpose(transpose(cube, 1, 2, 0), 2, 0, 1))
     yield "transpose_reshape", reshape(transpose(cube, 1, 2, 0), 9, 3)
@@ -253,6 +256,7 @@ def no_ops() -> Graphs:
         "slice": op.slice(a, axes=[1], starts=[0], ends=[END], infer_flags=[1]),
     }.items():
         yield f"no_op_{name}", op.sigmoid(same)
+    yield "no_op_pad3d", op.sigmoid(op.pad3d(op.tanh(x(1, 2, 3, 3, 3)), paddings=[0] * 6))
     a = op.tanh(x(4, 4))
     yield "scaling_dropout", op.sigmoid(dropout(a))
     yield "two_dropouts", dropout(a) - dropout(a)

@@ -10,7 +10,7 @@ from opdef.graph import Node, Value
 from opdef.registry import KINDS as SIDES
 from opdef.registry import ONNX, Item, Legal, Schema
 from opdef.validator.probe.graphs.sketch import arbitrary
-from opdef.validator.probe.specimen import Rejected, Site, Specimen, operands, schema_of, sizes
+from opdef.validator.probe.specimen import Rejected, Site, Specimen, operands, result, schema_of, sizes
 from opdef.validator.probe.vary.kind import kind, when
 
 # Opsets at which exporters and optimisers change their ways, beside those at which a graph's own ops change.
@@ -19,7 +19,7 @@ OLDEST_OPSET = 7
 TO_THE_END = int(np.iinfo(np.int64).max)
 
 # Paddle's schemas give no dtypes, so these are known by name.
-_INTEGER_SLOTS = re.compile("Shape|Size|Ax[ie]s|Starts|Ends|Strides|Paddings|Seed")
+_INTEGER_SLOTS = re.compile("shape|size|ax[ie]s|starts|ends|strides|paddings|seed|times", re.IGNORECASE)
 
 
 def _rank(site: Site) -> int:
@@ -144,6 +144,7 @@ def _optional_values(site: Site) -> Sequence[Any]:
     if set(dtypes) <= {"int32", "int64"} if dtypes else _INTEGER_SLOTS.search(site.name):
         lists = [value for value in site.node.attrs.values() if isinstance(value, list) and value]
         near = [other for value in lists for other in (value[::-1], [2 * value[0], *value[1:]])]
+        near += [[1] * len(value) for value in lists] + [sizes(result(site.node))[::-1]]
         return _others(site, None, [*_new_lists(_rank(site)), *near])
     return (0.0, 0.75, -1.5, "one per channel")
 
