@@ -23,7 +23,9 @@ def builtin_passes(dialect: str | None = None) -> list[Pass]:
     return [*generic.FIRST, *(one for module in modules for one in module.PASSES), *generic.LAST]
 
 
-def find_passes(names: str | Iterable[str | Pass | Rule], dialect: str | None = None) -> list[Pass]:
+def find_passes(
+    names: str | Pass | Rule | Iterable[str | Pass | Rule], dialect: str | None = None
+) -> list[Pass]:
     """Passes by name, in the order given. A string may list several, with commas between.
 
     A name is `default`, a built-in pass or rule, an entry point in the group `opdef.passes`, `module:name`
@@ -32,7 +34,7 @@ def find_passes(names: str | Iterable[str | Pass | Rule], dialect: str | None = 
     if isinstance(names, str):
         names = [name.strip() for name in names.split(",") if name.strip()]
     found: list[Pass] = []
-    for name in names:
+    for name in names if isinstance(names, Iterable) else [names]:
         found += _named(name, dialect) if isinstance(name, str) else _as_passes(name, repr(name))
     return list(dict.fromkeys(found))
 

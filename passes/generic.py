@@ -31,18 +31,12 @@ def remove_dead_code(m: Match, new: Builder) -> dict[Value, Value]:
 def _is_foldable(m: Match) -> bool:
     node = m.root.node
     inputs, outputs = node.input_values, node.output_values
-    if not all(value.is_const for value in inputs) or node.blocks or _lacks_weights(m):
+    if not all(value.is_const for value in inputs) or node.blocks or m.weights_fixed:
         return False
     # An output needs a node of its own, so folding the node that makes one from nothing gains nothing.
     gainless = any(value.pinned or (value.is_output and not inputs) for value in outputs)
     # Engines look for the quantising ops to choose integer kernels, so folding one undoes the quantisation.
     return not gainless and "quantize" not in node.type.lower()
-
-
-def _lacks_weights(m: Match) -> bool:
-    if "lacks weights" not in m.memo:
-        m.memo["lacks weights"] = bool(m.model.missing_weights)
-    return bool(m.memo["lacks weights"])
 
 
 def _bytes(value: Value) -> int | None:

@@ -73,10 +73,7 @@ class Value:
 
     def replace_uses(self, new: Value) -> None:
         for user in self.users:
-            user.inputs = {
-                slot: tuple(new if value is self else value for value in values)
-                for slot, values in user.inputs.items()
-            }
+            user._replaced.append((self, new))
         new.users.update(self.users)
         self.users = {}
 
@@ -93,8 +90,8 @@ class Node:
     """
 
     __slots__ = (
-        "attrs", "blocks", "domain", "graph", "inputs", "name", "next", "origin", "outputs", "previous",
-        "type", "version",
+        "_inputs", "_replaced", "attrs", "blocks", "domain", "graph", "name", "next", "origin", "outputs",
+        "previous", "type", "version",
     )  # fmt: skip
     graph: Graph
     previous: Node
@@ -115,13 +112,32 @@ class Node:
     ) -> None:
         self.domain = domain
         self.type = type
-        self.inputs = inputs
+        self._inputs = inputs
+        # Applied together when the inputs are next read, or a node with n inputs would cost n * n to rewire.
+        self._replaced: list[tuple[Value, Value]] = []
         self.outputs = outputs
         self.attrs = attrs or {}
         self.blocks = blocks or {}
         self.name = name
         self.version = version  # the ONNX opset or Paddle op version; None means the registry's latest
         self.origin = origin
+
+    @property
+    def inputs(self) -> Slots:
+        if self._replaced:
+            final: dict[Value, Value] = {}
+            for old, new in reversed(self._replaced):
+                final[old] = final.get(new, new)
+            self.inputs = {
+                slot: tuple([final.get(value, value) for value in values])
+                for slot, values in self._inputs.items()
+            }
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, slots: Slots) -> None:
+        self._inputs = slots
+        self._replaced.clear()
 
     @property
     def op(self) -> Op | None:

@@ -153,7 +153,7 @@ class _Manager:
     ) -> Node | None:
         reasons = []
         for bindings in rule.root.bind(node, {}):
-            match = Match(bindings, self.outcome.model, memo)
+            match = Match(bindings, self.outcome.model, memo, self.workspace.weights_fixed)
             if not _is_wanted(rule, match):
                 continue
             if reason := objection(match, rule.where):

@@ -18,14 +18,18 @@ from opdef.rewrite.view import NodeView
 class Match:
     """`match[guard]` is the node that a guard matched, and `guard in match` tells between alternatives."""
 
-    __slots__ = ("bindings", "memo", "model", "root")
+    __slots__ = ("bindings", "memo", "model", "root", "weights_fixed")
 
-    def __init__(self, bindings: Bindings, model: Model, memo: dict[Any, Any]) -> None:
+    def __init__(
+        self, bindings: Bindings, model: Model, memo: dict[Any, Any], weights_fixed: bool = False
+    ) -> None:
         self.bindings = bindings
         self.root: NodeView = next(iter(bindings.values()))
         self.model = model
         # The rule's own notes. They last for one sweep over one graph.
         self.memo = memo
+        # Whether the model lacks its weights file, so that no constant can be added.
+        self.weights_fixed = weights_fixed
 
     @overload
     def __getitem__(self, key: Guard) -> NodeView: ...

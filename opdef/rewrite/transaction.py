@@ -100,15 +100,20 @@ def _with_own_nodes(
     """Put in a copy wherever a tensor needs a node of its own. None if the root is just such a copy."""
     copy_op, slot = _COPY[scope.workspace.model.dialect]
     own: dict[Value, Value] = {}
+    taken: set[Value] = set()
     for old, value in pairs.items():
-        made_here = value.producer is not None and value.producer.graph is scope.graph
-        renamable = made_here and not value.is_output and value not in own.values()
-        needs_node = old.pinned or value.pinned
-        if (needs_node and not (renamable and value in new.values)) or (old.is_output and not renamable):
+        if value in taken or value.producer is None or value.producer.graph is not scope.graph:
+            needs_copy = old.pinned or value.pinned or old.is_output
+        elif old.pinned or value.pinned:
+            needs_copy = value not in new.values
+        else:
+            needs_copy = old.is_output and value.is_output
+        if needs_copy:
             if root.type == copy_op:
                 return None
             value = new.op(copy_op, {slot: value})
         own[old] = value
+        taken.add(value)
     return own
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import opdef
 from opdef.graph.onnx import to_proto
+from opdef.passes import generic
 from support.text_models import model, ops, proto
 
 GENERIC = "dead_code,fold_constants,share_weights,cse"
@@ -89,6 +90,19 @@ def test_cse_merges_equal_deterministic_nodes_only(first, second, merged):
         f"(float[64] x) => (float[64] y) {constants} {{ a = {first} b = {second} y = Sub(a, b) }}"
     )
     assert (len(ops(result.model)), result.verification.ok) == (2 if merged else 3, True)
+
+
+def test_one_pass_needs_no_list():
+    graph = model("(float[2] x) => (float[2] y) { a = Abs(x) y = Neg(x) }")
+    assert ops(opdef.optimize(graph, generic.remove_dead_code).model) == ["Neg"]
+
+
+def test_a_wide_node_follows_each_of_its_inputs_through_several_rewrites():
+    chains = " ".join(f"a{i} = Neg(x) b{i} = Identity(a{i})" for i in range(50))
+    names = ", ".join(f"b{i}" for i in range(50))
+    graph = model(f"(float[2] x) => (float[102] y) {{ {chains} y = Concat<axis = 0>(x, {names}) }}")
+    negation, concat = opdef.optimize(graph).model.graph
+    assert concat.input_values == negation.input_values + negation.output_values * 50
 
 
 @st.composite
