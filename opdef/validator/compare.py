@@ -22,10 +22,11 @@ class Difference(NamedTuple):
     share: float = 0.0  # of the elements, those that are out of tolerance
 
 
-def compare(expected: Any, actual: Any, slack: float = 0.0) -> Difference:
+def compare(expected: Any, actual: Any, slack: float = 0.0, tolerance: float = 0.0) -> Difference:
     """Compare arrays, or lists or dicts of them. NaN equals NaN, and all but floats must match exactly.
 
-    A float may be off by `TOLERANCE[dtype] * (|expected| + scale) + slack`.
+    A float may be off by `TOLERANCE[dtype] * (|expected| + scale) + slack`, or by `tolerance` in place of
+    the dtype's if that is wider.
     """
     if isinstance(expected, list | dict) or isinstance(actual, list | dict):
         return _compare_containers(expected, actual)
@@ -41,7 +42,7 @@ def compare(expected: Any, actual: Any, slack: float = 0.0) -> Difference:
     if np.array_equal(expected, actual):
         return Difference(True, 0.0)
     with np.errstate(all="ignore"):
-        return _compare_numbers(expected, actual, slack)
+        return _compare_numbers(expected, actual, slack, tolerance)
 
 
 def scale(array: Array) -> float:
@@ -56,7 +57,7 @@ def scale(array: Array) -> float:
     return 0.0
 
 
-def _compare_numbers(expected: Array, actual: Array, slack: float) -> Difference:
+def _compare_numbers(expected: Array, actual: Array, slack: float, tolerance: float) -> Difference:
     left, right = _widened(expected), _widened(actual)
     gap, size = np.abs(left - right), np.abs(left)
     if not np.isfinite(gap.max()):
@@ -66,10 +67,10 @@ def _compare_numbers(expected: Array, actual: Array, slack: float) -> Difference
     # Devices differ in whether they flush the smallest numbers to zero.
     size += max(scale(expected), 1e-33)
     error, absolute = float((gap / size).max()), float(gap.max())
-    tolerance = TOLERANCE.get(expected.dtype.name)
-    if tolerance is None:
+    if expected.dtype.name not in TOLERANCE:
         wrong = (expected != actual) & ~(np.isnan(left) & np.isnan(right))
     else:
+        tolerance = max(tolerance, TOLERANCE[expected.dtype.name])
         wrong = error > tolerance and gap > tolerance * size + slack
     return _judged(expected, actual, wrong, error, absolute, gap)
 

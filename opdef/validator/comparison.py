@@ -1,14 +1,14 @@
 """Comparing two models on one set of inputs, and telling a fault from rounding or a reused name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdef.errors import OpdefError
 from opdef.graph import Model, Value
-from opdef.validator.compare import Difference, compare, scale
-from opdef.validator.pairing import pair, spread
+from opdef.validator.compare import TOLERANCE, Difference, compare, scale
+from opdef.validator.pairing import computed_in, pair, spread, upstream
 from opdef.validator.runner import Gauge, Runner
 
 # Of a step op's elements, the share that rounding may flip.
@@ -59,11 +59,14 @@ class Comparison:
         self.sites = [site for site in sites if site.name not in outputs] + [
             _site(value, name, name, True) for name, value in outputs.items() if name not in self.unrepeatable
         ]
-        # Draws are handed over, so only their shapes and dtypes can be compared.
         self._draws = {old.name for old in self.pairing.draws}
-        self._steps = {old.name for old in self.pairing.steps}
-        self._drawn_outputs = {name for name, value in outputs.items() if value in self.pairing.draws}
-        self._step_outputs = {name for name, value in outputs.items() if value in self.pairing.steps}
+        self._steps = _names(before, self.pairing.steps)
+        # What both models work out in a short format is no more exact for being cast to a long one.
+        self._tolerances: dict[Site, float] = {}
+        for dtype in ("float16", "bfloat16"):
+            olds, news = (_names(model, computed_in(model, dtype)) for model in (before, after))
+            coarse = (site for site in self.sites if site.name in olds and site.partner in news)
+            self._tolerances |= dict.fromkeys(coarse, TOLERANCE[dtype])
         # Sites whose name has turned out to mean another tensor in the second model.
         self.reused: set[Site] = set()
         dynamic = [old for old in self.pairing.values if old.meta.size is None]
@@ -96,8 +99,7 @@ class Comparison:
                 return Trial(title, inputs, informative, differences, set())
             differences = self._compare(expected, actual)
             for site in _failing(differences):
-                is_step = site.name in self._steps or site.name in self._step_outputs
-                if is_step and differences[site].share <= MAX_FLIPS:
+                if site.name in self._steps and differences[site].share <= MAX_FLIPS:
                     differences[site] = Difference(True, 0.0)
         if _failing(differences) and not self.same_names:
             self.reused.update(self._renamed(differences, inputs, expected, handed))
@@ -111,10 +113,8 @@ class Comparison:
         differences = {}
         for site in self.sites:
             first, second = expected.get(site.name), actual.get(site.partner)
-            if site.name in self._drawn_outputs:
-                first, second = np.zeros_like(first), np.zeros_like(second)
             if site.is_output or (first is not None and second is not None):
-                differences[site] = compare(first, second)
+                differences[site] = compare(first, second, tolerance=self._tolerances.get(site, 0.0))
         return differences
 
     def _watch(self, watched: dict[Value, Value]) -> None:
@@ -122,12 +122,12 @@ class Comparison:
         self._watched = watched
         stepped = self.pairing.draws | self.pairing.steps
         self._first = Runner(self.before, [*watched, *self.pairing.draws])
-        self._first_jittered = Runner(self.before, watched, stepped, jitter=True)
+        self._first_jittered = Runner(self.before, watched, stepped, self.pairing.draws, jitter=True)
         self._second = self._second_with(self.pairing.draws)
         self._second_stepped = self._second_with(stepped)
 
     def _second_with(self, handed: Mapping[Value, Value]) -> Runner:
-        return Runner(self.after, self._watched.values(), handed.values())
+        return Runner(self.after, self._watched.values(), handed.values(), self.pairing.draws.values())
 
     def _allow_for_noise(
         self,
@@ -144,14 +144,12 @@ class Comparison:
         unsure = set()
         for site in _failing(differences):
             first = expected.get(site.name)
-            if (
-                not isinstance(first, np.ndarray)
-                or site.name in self._steps
-                or site.name in self._step_outputs
-            ):
+            if not isinstance(first, np.ndarray) or site.name in self._steps:
                 continue
             noise = compare(first, noisy.get(site.name)).absolute
-            allowed = compare(first, actual.get(site.partner), NOISE_FACTOR * noise)
+            allowed = compare(
+                first, actual.get(site.partner), NOISE_FACTOR * noise, self._tolerances.get(site, 0.0)
+            )
             if noise > MAX_NOISE * scale(first) and (allowed.ok or noise >= differences[site].absolute):
                 unsure.add(site)
             else:
@@ -169,20 +167,22 @@ class Comparison:
 
         Handing the second model the first one's value mends a fault, but breaks what follows a reused name.
         """
-        failing = {site.name: site for site in _failing(differences) if not site.is_output}
+        named = [
+            site for site in _failing(differences) if not site.is_output and site.name not in self._draws
+        ]
+        unlike = [site for site in named if differences[site].cause.startswith("its ")]
+        failing = {site.name: site for site in named if not differences[site].cause.startswith("its ")}
         suspects = {old: new for old, new in self.pairing.values.items() if old.name in failing}
-        unlike = [site for site in failing.values() if differences[site].cause.startswith("its ")]
-        suspects = {old: new for old, new in suspects.items() if failing[old.name] not in unlike}
         if not suspects:
             return unlike
         handed = {**handed, **suspects}
         try:
             after = self._compare(expected, self._second_with(handed).run(inputs, _handed(handed, expected)))
         except OpdefError:
-            return list(failing.values())
+            return named
         agreed = {site.partner for site, difference in differences.items() if difference.ok}
         broken = {site.partner for site in _failing(after)} & agreed
-        reached = _upstream(self.after, broken, stop=agreed)
+        reached = upstream((value for name, value in _results(self.after) if name in broken), stop=agreed)
         return unlike + [failing[old.name] for old, new in suspects.items() if new in reached]
 
 
@@ -204,16 +204,11 @@ def _handed(pairs: Mapping[Value, Value], expected: Mapping[str, Any]) -> dict[s
     return {new.name: expected[old.name] for old, new in pairs.items()}
 
 
-def _upstream(model: Model, names: set[str], stop: set[str]) -> set[Value]:
-    """The values that feed those named, looking no further back than the values in `stop`."""
-    outputs = zip(model.output_names, model.graph.outputs, strict=True)
-    found = [value for value in model.graph.values() if value.name in names]
-    found += [value for name, value in outputs if name in names]
-    reached = set(found)
-    for value in found:
-        if node := value.producer:
-            captured = [one for block in node.blocks.values() for one in block.captures()]
-            further = {one for one in node.input_values + captured if one.name not in stop} - reached
-            reached |= further
-            found += further
-    return reached
+def _results(model: Model) -> Iterator[tuple[str, Value]]:
+    """Each name under which a run can give a value."""
+    yield from ((value.name, value) for node in model.graph for value in node.output_values)
+    yield from zip(model.output_names, model.graph.outputs, strict=True)
+
+
+def _names(model: Model, values: Collection[Value]) -> set[str]:
+    return {name for name, value in _results(model) if value in values} if values else set()

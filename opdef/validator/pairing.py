@@ -1,7 +1,7 @@
 """Which tensors of two models should be equal."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opdef.graph import Model, Node, Value
@@ -19,6 +19,7 @@ _STEP_OPS = {
     "fractional_max_pool3d", "greater_equal", "greater_than", "less_equal", "less_than",
     "max_pool2d_with_index", "quantize_linear", "round", "sign", "top_k_v2",
 }  # fmt: skip
+_EXACT_OPS = {"Cast", "Constant", "Identity", "assign", "cast"}
 
 
 @dataclass
@@ -47,11 +48,9 @@ def pair(before: Model, after: Model, by_name: bool) -> Pairing:
         if node and twin and node.type == twin.type and node.type in _STEP_OPS and _jumps(node):
             pairing.steps[old] = partners[old]
     kept = spread({old: old.meta.size or 0 for old in known})
-    chosen = pairing.values | pairing.steps | {old: partners[old] for old in kept}
+    chosen = {old: partners[old] for old in kept} | pairing.steps | pairing.values | pairing.draws
     pairing.values = {
-        old: chosen[old]
-        for old in _computed(before)
-        if old in chosen and old not in pairing.draws and old not in pairing.unrepeatable
+        old: chosen[old] for old in _computed(before) if old in chosen and old not in pairing.unrepeatable
     }
     return pairing
 
@@ -103,31 +102,55 @@ def _jumps(node: Node) -> bool:
     return True
 
 
-def _draws(node: Node) -> bool:
-    return node.op is not None and is_random(node)
+def draws(node: Node) -> bool:
+    return node.op is not None and node.op.random and is_random(node)
 
 
 def _pair_draws(before: Model, after: Model, partners: dict[Value, Value], pairing: Pairing) -> None:
-    """Pair random ops by their outputs, and the rest in order. One left over then shows as a difference."""
-    unclaimed = {node: None for node in after.graph if _draws(node)}
-    twins = {}
-    nodes = [node for node in before.graph if _draws(node) and any(v.users for v in node.output_values)]
-    for node in nodes:
-        named = (partners[value].producer for value in node.output_values if value in partners)
-        if twin := next((one for one in named if one in unclaimed and one and one.type == node.type), None):
+    """Pair random ops by their outputs, then their settings, then in order. One left over then differs."""
+    nodes, unclaimed = _live_draws(before), dict.fromkeys(_live_draws(after))
+    twins: dict[Node, Node] = {}
+
+    def claim(node: Node, candidates: Iterable[Node | None]) -> None:
+        free = (one for one in candidates if one and one in unclaimed and one.type == node.type)
+        if node not in twins and (twin := next(free, None)):
             twins[node] = twin
             del unclaimed[twin]
+
     for node in nodes:
-        if node not in twins and (twin := next((one for one in unclaimed if one.type == node.type), None)):
-            twins[node] = twin
-            del unclaimed[twin]
+        claim(node, (partners[value].producer for value in node.output_values if value in partners))
+    for node in nodes:
+        claim(node, (one for one in unclaimed if not _altered(node, one)))
+    for node in nodes:
+        claim(node, unclaimed)
     for node, twin in twins.items():
         if change := _altered(node, twin):
             pairing.altered = node, change
         pairing.draws |= {old: new for old, new in _aligned(node.outputs, twin.outputs) if old.users}
-        for old, new in _aligned(node.inputs, twin.inputs):
-            if not node.type.endswith("Like") and old.producer and new.producer:
-                pairing.values[old] = new
+        if not node.type.endswith("Like"):
+            pairing.values.update(_aligned(node.inputs, twin.inputs))
+
+
+def _live_draws(model: Model) -> list[Node]:
+    random = [node for node in model.graph if draws(node)]
+    live = upstream(model.graph.outputs) if random else set()
+    return [node for node in random if not live.isdisjoint(node.output_values)]
+
+
+def upstream(values: Iterable[Value], stop: Container[str] = ()) -> set[Value]:
+    """These values and all that feed them, looking no further back than the names in `stop`."""
+    found = list(values)
+    reached = set(found)
+    for value in found:
+        if node := value.producer:
+            further = {one for one in _reads(node) if one.name not in stop} - reached
+            reached |= further
+            found += further
+    return reached
+
+
+def _reads(node: Node) -> list[Value]:
+    return node.input_values + [value for block in node.blocks.values() for value in block.captures()]
 
 
 def _aligned(
@@ -143,22 +166,31 @@ def _altered(node: Node, twin: Node) -> str | None:
         default = schema.items[kind, name].default if schema and (kind, name) in schema.items else None
         if kind == "attrs" and repr(node.attrs.get(name, default)) != repr(twin.attrs.get(name, default)):
             return f"{name} is {twin.attrs.get(name, default)!r}, not {node.attrs.get(name, default)!r}"
-    if node.inputs.keys() != twin.inputs.keys():
-        return "it has other inputs"
-    for old, new in _aligned(node.inputs, twin.inputs):
-        if old.const is not None and new.const is not None and old.const.tobytes() != new.const.tobytes():
-            return f"its constant '{old.name}' has changed"
-        fed = [value.name for value in (old, new) if value.producer is None and value.const is None]
-        if len(fed) == 2 and fed[0] != fed[1]:
-            return f"it reads '{new.name}', not '{old.name}'"
-    return None
+    return None if node.inputs.keys() == twin.inputs.keys() else "it has other inputs"
 
 
 def _unrepeatable(model: Model) -> set[Value]:
-    tainted: set[Value] = set()
+    def draws_inside(node: Node) -> bool:
+        return any(draws(inner) for block in node.blocks.values() for inner in block.walk())
+
+    return _downstream(model, draws_inside)
+
+
+def computed_in(model: Model, dtype: str) -> set[Value]:
+    """The values that rest on arithmetic in `dtype`, whatever their own. A cast is no arithmetic."""
+
+    def computes(node: Node) -> bool:
+        dtypes = (value.meta.dtype for value in node.output_values)
+        return node.type not in _EXACT_OPS and any(
+            one is not None and one.type.__name__ == dtype for one in dtypes
+        )
+
+    return _downstream(model, computes)
+
+
+def _downstream(model: Model, is_source: Callable[[Node], bool]) -> set[Value]:
+    reached: set[Value] = set()
     for node in model.graph:
-        inner = [one for block in node.blocks.values() for one in block.walk()]
-        operands = node.input_values + [value for block in node.blocks.values() for value in block.captures()]
-        if any(map(_draws, inner)) or not tainted.isdisjoint(operands):
-            tainted.update(node.output_values)
-    return tainted
+        if is_source(node) or (reached and not reached.isdisjoint(_reads(node))):
+            reached.update(node.output_values)
+    return reached

@@ -18,15 +18,25 @@ class Runner:
     """ONNX runs wholly in onnxruntime with optimisation off; Paddle on opdef's executor.
 
     Each value in `handed` is still computed and captured, but its users read what the caller supplies.
+    One that is in `drawn` too is random, so it is reported as supplied, if its shape and dtype are the same.
     With `jitter`, the weights and inputs are moved by a rounding or two.
     """
 
     def __init__(
-        self, model: Model, captured: Iterable[Value], handed: Iterable[Value] = (), *, jitter: bool = False
+        self,
+        model: Model,
+        captured: Iterable[Value],
+        handed: Iterable[Value] = (),
+        drawn: Iterable[Value] = (),
+        *,
+        jitter: bool = False,
     ) -> None:
         self._random = np.random.default_rng(0) if jitter else None
         self._handed = {value.name for value in handed}
         self._captured = list(dict.fromkeys([*(value.name for value in captured), *self._handed]))
+        self._drawn = {value.name: value.name for value in drawn}
+        outputs = zip(model.output_names, model.graph.outputs, strict=True)
+        self._drawn |= {name: value.name for name, value in outputs if value.name in self._drawn}
         self._model = model
         self._prepared: Any = None
 
@@ -38,7 +48,11 @@ class Runner:
             self._prepared = _prepare(_with_inputs_for(model, supplied), self._captured)
         if self._random:
             inputs = {name: jittered(array, self._random) for name, array in inputs.items()}
-        return dict(self._prepared.run({**inputs, **{name + _HANDED: a for name, a in supplied.items()}}))
+        results = dict(self._prepared.run({**inputs, **{name + _HANDED: a for name, a in supplied.items()}}))
+        for name, source in self._drawn.items():
+            if MetaTensor.of(results[name]) == MetaTensor.of(supplied[source]):
+                results[name] = supplied[source]
+        return results
 
 
 class Gauge:

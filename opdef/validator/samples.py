@@ -1,6 +1,7 @@
 """Inputs for a model that came with none."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +118,8 @@ def _named_sizes(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str,
     for name, shape in shapes.items():
         if name not in inputs:
             raise InputError(f"a shape is given for '{name}', but the inputs are: {', '.join(inputs)}")
+        if not isinstance(shape, Sequence | np.ndarray) or not all(isinstance(n, Integral) for n in shape):
+            raise InputError(f"the shape of '{name}' is {shape!r}; it must be a list of sizes")
         meta = inputs[name].meta
         misfit = meta.conflicts(MetaTensor(tuple(shape))) and not sizes_are_hints(inputs[name])
         if misfit or min(shape, default=0) < 0:

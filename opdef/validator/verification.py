@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.validator.compare import compare
 from opdef.validator.comparison import Comparison, Site, Trial
+from opdef.validator.exposing import copy_random_operands, with_other_branches
 from opdef.validator.samples import PLANS, STYLES, edge_inputs, sample_inputs
 
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ def check(
     same_names: bool = False,
     generate: bool = True,
 ) -> Verification:
+    _check_arguments(inputs, shapes, seed)
     if reason := _interface_change(before, after):
         return Verification("differ", reason)
     for model in (before, after):
@@ -101,6 +104,7 @@ def check(
     before, after = before.copy(), after.copy()
     for model in (before, after):
         infer_model(model)
+        copy_random_operands(model)
         computed = (value for node in model.graph for value in node.output_values)
         if huge := next((value for value in computed if (value.meta.size or 0) > MAX_COMPUTED), None):
             return Verification("inconclusive", f"tensor '{huge.name}' is {huge.meta}, too large to compute")
@@ -128,7 +132,31 @@ def check(
     result = _conclusion(trials, comparison)
     if result.ok and generate and before.op_counts().total() <= MAX_EDGE_NODES:
         result = _conclusion([*trials, *_edge_trials(comparison, trials[0].inputs, seed)], comparison)
-    return result
+    forced = _other_branches_differ(comparison, trials[0]) if result.ok else None
+    return result if forced is None else forced
+
+
+def _check_arguments(inputs: object, shapes: object, seed: object) -> None:
+    for name, given, form in (("inputs", inputs, "arrays"), ("shapes", shapes, "lists of sizes")):
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{name} must be a dict of {form} by input name, not a {type(given).__name__}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed is {seed!r}; it must be a whole number, 0 or more")
+
+
+def _other_branches_differ(comparison: Comparison, like: Trial) -> Verification | None:
+    """No generated input may ever take a branch, so force each the other way."""
+    models = with_other_branches(comparison.before, comparison.after, comparison.pairing.values)
+    if models is None:
+        return None
+    forced = Comparison(*models, comparison.same_names)
+    title = f"{like.title} with the other branches forced"
+    try:
+        trial = forced.trial(title, like.inputs, forced.run_first(like.inputs))
+    except OpdefError:
+        return None  # the condition may be there to keep these inputs out
+    result = _conclusion([trial], forced)
+    return result if result.status == "differ" else None
 
 
 def _edge_trials(comparison: Comparison, like: Arrays, seed: int) -> Iterator[Trial]:
@@ -176,7 +204,7 @@ def _runs(
     """Each set of inputs on which the first model runs, with its title and results."""
     if given is not None:
         yield "the given inputs", given, comparison.run_first(given)
-        shapes = {**{name: np.shape(array) for name, array in given.items()}, **shapes}
+        shapes = {**{name: one.shape for name, one in given.items() if isinstance(one, np.ndarray)}, **shapes}
     pending = set(range(len(STYLES) if generate else 0))
     failure: OpdefError | None = None
     for plan in range(len(PLANS)):

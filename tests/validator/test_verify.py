@@ -132,8 +132,79 @@ def test_random_ops(after, status):
     )
 
 
-def test_a_random_op_may_be_an_output():
-    assert verified(VECTOR, "y = RandomUniformLike(x)", "y = RandomUniformLike(x)").ok
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ("y = RandomUniformLike(x)", "y = RandomUniformLike(x)", "agree"),
+        ("r = RandomUniformLike(x) y = Identity(r)", "y = RandomUniformLike(x)", "agree"),
+        ("y = RandomUniformLike(x)", "r = RandomUniformLike(x) y = Mul(r, half)", "differ"),
+        (
+            "r = RandomUniformLike(x) y = Add(r, x)",
+            "s = ReduceSum(x) r = RandomUniformLike(s) y = Add(r, x)",
+            "differ",
+        ),
+        ("n = Identity(x) y = Dropout(n, half, on)", "y = Dropout(x, half, on)", "agree"),
+        ("y = Dropout(x, half, on)", "n = Neg(x) y = Dropout(n, half, on)", "differ"),
+        ("c = Constant<value_float = 0.1>() y = Dropout(x, c, on)", "y = Dropout(x, half, on)", "differ"),
+        (
+            "q = RandomNormalLike(x) dead = Neg(q) r = RandomNormalLike(x) y = Neg(r)",
+            "p = RandomNormalLike(x) y = Neg(p)",
+            "agree",
+        ),
+        (
+            "q = RandomNormalLike<scale = 3.0>(x) r = RandomNormalLike(x) y = Sub(q, r)",
+            "a = RandomNormalLike(x) b = RandomNormalLike<scale = 3.0>(x) y = Sub(b, a)",
+            "agree",
+        ),
+    ],
+)
+def test_what_a_random_op_reads_and_gives_is_compared(before, after, status):
+    assert verified(VECTOR + " <float half = {0.5}, bool on = {1}>", before, after).status == status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1 / 3, "agree"), (0.35, "differ")])
+def test_float16_arithmetic_keeps_its_tolerance_once_cast_to_float32(factor, status):
+    three, other = np.float16([3, factor]).view("u2")
+    signature = f"{VECTOR} <float16 three = {{{three}}}, float16 other = {{{other}}}>"
+    graph = "h = Cast<to = 10>(x) d = {} e = Tanh(d) y = Cast<to = 1>(e)"
+    assert verified(signature, graph.format("Div(h, three)"), graph.format("Mul(h, other)")).status == status
+
+
+@pytest.mark.parametrize(("op", "status"), [("Sin", "agree"), ("Cos", "differ")])
+def test_a_branch_that_no_generated_input_takes_is_compared(op, status):
+    signature = "(float[4] x, int64 rate) => (float[4] y) <int64 usual = {16000}>"
+    graph = (
+        "c = Equal(rate, usual) y = If<then_branch = t () => (float[4] p) {{ p = {}(x) }},"
+        " else_branch = e () => (float[4] q) {{ q = Abs(x) }}>(c)"
+    )
+    assert verified(signature, graph.format("Sin"), graph.format(op)).status == status
+
+
+@needs_shared
+@pytest.mark.parametrize("folder", ["cond.legacy", "cond.pir"])
+def test_a_changed_weight_is_found_in_either_branch_of_a_paddle_model(folder):
+    before = opdef.load(SHARED / "paddle/models" / folder)
+    assert opdef.verify(before, before).ok
+    for name in [value.name for value in before.graph.weights]:
+        after = before.copy()
+        [weight] = [value for value in after.graph.weights if value.name == name]
+        weight.weight = opdef.graph.Weight(weight.const + np.float32(0.1))
+        assert opdef.verify(before, after).status == "differ"
+
+
+def test_a_sequence_of_unequal_tensors_can_be_given():
+    body = "y = ConcatFromSequence<axis = 0>(x)"
+    inputs = {"x": [np.ones(2, "float32"), np.ones(3, "float32")]}
+    assert verified("(seq(float[N]) x) => (float[M] y)", body, body, inputs=inputs).ok
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"inputs": "in.npz"}, {"inputs": np.ones(64)}, {"shapes": [64]}, {"shapes": {"x": 64}}, {"seed": -1}],
+)
+def test_an_argument_of_the_wrong_kind_is_named(options):
+    with pytest.raises(opdef.InputError, match="must be"):
+        verified(VECTOR, "y = Neg(x)", "y = Neg(x)", **options)
 
 
 @pytest.mark.parametrize(
