@@ -42,7 +42,7 @@ class VerificationError(OpdefError):
 
 def optimize(
     model: Model | Source,
-    passes: str | Iterable[str | Pass | Rule] | None = None,
+    passes: str | Pass | Rule | Iterable[str | Pass | Rule] | None = None,
     *,
     verify: bool = True,
     inputs: Mapping[str, Any] | None = None,
@@ -70,26 +70,26 @@ def optimize(
     return result
 
 
+def check_once_saved(result: Result, suffix: str) -> None:
+    """onnxruntime was given what the ONNX writer made, but a Paddle model has run only in memory."""
+    if result.verification and result.model.dialect == "paddle":
+        from opdef.validator.verification import check
+
+        with tempfile.TemporaryDirectory() as folder:
+            reread = load(save(result.model, Path(folder, f"model{suffix}")))
+            found = check(result.model, reread, result.verification.inputs, generate=False)
+        if found.status == "differ":
+            result.verification = replace(found, reason=f"once saved, {found.reason}")
+
+
 def save_if_sound(result: Result, path: Path) -> Path | None:
     """A wrong model is never saved, and one that could not be checked never replaces its original."""
-    # onnxruntime was given what the ONNX writer made, but a Paddle model has run only as a graph in memory.
-    if result.verification and result.model.dialect == "paddle":
-        result.verification = _once_saved(result.model, path.suffix, result.verification)
     status = "agree" if result.verification is None else result.verification.status
     source = result.model.path
     replaces_source = source is not None and path.exists() and path.samefile(source)
     if status == "differ" or (status == "inconclusive" and replaces_source):
         return None
     return save(result.model, path)
-
-
-def _once_saved(model: Model, suffix: str, agreed: Verification) -> Verification:
-    from opdef.validator.verification import check
-
-    with tempfile.TemporaryDirectory() as folder:
-        reread = load(save(model, Path(folder, f"model{suffix}")))
-        found = check(model, reread, agreed.inputs, generate=False)
-    return replace(found, reason=f"once saved, {found.reason}") if found.status == "differ" else agreed
 
 
 def _culprit(

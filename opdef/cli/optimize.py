@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import click
 from opdef.cli.arguments import PATH, inputs_option, read_inputs, report_option, shape_option
 from opdef.cli.common import CLEAN, format_option, progress, say, say_json
 from opdef.cli.layers import layer_options
-from opdef.cli.verify import COLOURS, EXIT_CODES, as_json
+from opdef.cli.verify import COLOURS, EXIT_CODES, as_json, check_report
 
 if TYPE_CHECKING:
     from opdef.graph import Model
@@ -49,10 +50,13 @@ def optimize(
     """
     import opdef
     from opdef.graph.io import destination
-    from opdef.optimizer import save_if_sound
+    from opdef.optimizer import check_once_saved, save_if_sound
 
+    check_report(report)
     before = opdef.load(model)
-    target = destination(before, output)
+    # A second model in the folder would make it unreadable, so the one there keeps its name.
+    in_place = os.path.realpath(output) == os.path.realpath(model)
+    target = before.path if in_place and before.path else destination(before, output)
     arrays = read_inputs(inputs)
     try:
         with progress("optimising") as advance:
@@ -61,11 +65,12 @@ def optimize(
             )
     except opdef.VerificationError as error:
         result = error.result
-    written = save_if_sound(result, target)
+    check_once_saved(result, target.suffix)
     if report:
         from opdef.report import write_optimize_report
 
         write_optimize_report(report, before, result)
+    written = save_if_sound(result, target)
     if format_ == "json":
         say_json(_as_json(before, result, written))
     else:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import click
 from opdef.cli.arguments import PATH, inputs_option, read_inputs, report_option, shape_option
 from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, format_option, progress, say, say_json
 from opdef.cli.layers import layer_options
+from opdef.errors import InputError
 
 if TYPE_CHECKING:
     from opdef.validator import Verification
@@ -43,6 +45,7 @@ def verify(
     """
     import opdef
 
+    check_report(report)
     first, second = opdef.load(before), opdef.load(after)
     with progress("verifying") as advance:
         result = opdef.verify(first, second, read_inputs(inputs), shapes=shapes, seed=seed, progress=advance)
@@ -55,6 +58,12 @@ def verify(
     else:
         say(result, fg=COLOURS[result.status])
     click.get_current_context().exit(EXIT_CODES[result.status])
+
+
+def check_report(path: Path | None) -> None:
+    """So that a slip cannot put the page over a model, its weights or the inputs."""
+    if path and not os.path.realpath(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"{path}: the name of a report must end in .html")
 
 
 def as_json(result: Verification) -> dict[str, Any]:

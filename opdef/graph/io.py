@@ -51,6 +51,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
 
 def destination(model: Model, path: str | os.PathLike[str]) -> Path:
     """The graph file that `save` would write. Raises if the model cannot take that suffix."""
+    if not isinstance(model, Model) or not isinstance(path, str | os.PathLike):
+        given = f"{type(model).__name__} and {type(path).__name__}"
+        raise InputError(
+            f"saving takes a Model, such as opdef.load gives or `result.model`, and a path; not {given}"
+        )
     is_folder = os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)  # noqa: PTH112 (never raises)
     path = Path(path)
     if is_folder or not path.suffix:

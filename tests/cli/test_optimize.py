@@ -87,8 +87,10 @@ def test_a_fault_in_writing_a_paddle_model_is_caught(tmp_path, monkeypatch):
     assert not (tmp_path / "o.pdmodel").exists()
 
 
-def test_a_model_is_optimised_in_place_when_asked():
-    shutil.copytree(PADDLE, "model")
+@pytest.mark.parametrize("stem", ["model", "inference"])
+def test_a_model_is_optimised_in_place_when_asked(stem, tmp_path):
+    for file in list(shutil.copytree(PADDLE, tmp_path / "model").glob("model.*")):
+        file.rename(file.with_stem(stem))
     assert cli("optimize", "model", "-o", "model").exit_code == 0
     assert "batch_norm" not in ops(opdef.load("model"))
     assert opdef.verify(PADDLE, "model").ok
@@ -103,6 +105,8 @@ def test_a_model_is_optimised_in_place_when_asked():
         (["m.onnx", "-o", "o.onnx", "--passes", "mine:other"], "mine defines no 'other'"),
         (["m.onnx", "-o", "o.onnx", "--shape", "x=9"], "does not fit input 'x'"),
         (["m.onnx", "-o", "o.onnx", "--inputs", "wrong.npz"], "'z'"),
+        (["m.onnx", "-o", "o.onnx", "--report", "m.onnx"], "must end in .html"),
+        (["m.onnx", "-o", "o.onnx", "--report", "mine.py/r.html"], "cannot write"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, cause, tmp_path):
@@ -111,6 +115,19 @@ def test_bad_input_gets_one_message(arguments, cause, tmp_path):
     assert (run.exit_code, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert cause in run.stderr
     assert not list(tmp_path.glob("o.*"))
+
+
+def test_a_report_never_replaces_a_model(tmp_path):
+    (tmp_path / "link.html").symlink_to("m.onnx")
+    assert [
+        cli("verify", "m.onnx", "m.onnx", "--report", to).exit_code for to in ("m.onnx", "link.html")
+    ] == [2, 2]
+    assert ops(opdef.load("m.onnx")) == ["Neg", "Abs"]
+
+
+def test_saving_a_result_in_place_of_its_model_is_explained():
+    with pytest.raises(opdef.InputError, match=r"result\.model"):
+        opdef.save(opdef.optimize("m.onnx", verify=False), "o.onnx")
 
 
 def test_passes_lists_each_guard():
