@@ -15,7 +15,8 @@ from support.shared import ROOT
 from support.text_models import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = ["README.md", "optimising.md", "passes.md", "writing-a-pass.md"]
+# The prober's page shows a test that must fail, so the prober's own tests run it.
+RUN = [page for page in PAGES if "```" in page.read_text("utf-8") and page.name != "probing.md"]
 
 # Rounding errors and durations vary with the machine.
 UNSTABLE = re.compile(r"\d(\.\d)?e-\d+|(?<= )\d+ s\b")
@@ -30,16 +31,17 @@ def run_commands(body):
         program, *arguments = shlex.split(command)
         assert program == "opdef"
         run = cli(*arguments)
-        output = UNSTABLE.sub("#", run.stdout or run.stderr)
+        outputs = [UNSTABLE.sub("#", text) for text in (run.stdout, run.output)]
         pattern = ".*".join(map(re.escape, UNSTABLE.sub("#", expected).split("...\n")))
-        assert re.fullmatch(pattern, output, re.DOTALL), f"{command}\n{output}"
+        assert any(re.fullmatch(pattern, text, re.DOTALL) for text in outputs), f"{command}\n{run.output}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name in RUN], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
 def test_the_code_and_commands_work_as_written(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("opdef.runtime.dispatch._REGISTERED", {})  # a page registers a kernel
     namespace = {"__name__": "manual"}
     for language, body in blocks(page):
         if named := re.match(r"(?:#|//) (\S+\.(?:pbtxt|toml|json|onnxtxt|py))\n", body):
