@@ -33,7 +33,7 @@ PEERS = ("onnxslim", "onnxsim", "onnxscript", "onnxruntime")
 # A tool gets three runs, but no more once it has taken this long.
 REPEAT_FOR_SECONDS = 15.0
 # How long to wait for a tool that a target depends on, and for any other.
-LONG_WAIT, SHORT_WAIT = 300, 30
+LONG_WAIT, SHORT_WAIT = 300, 90
 
 Tool = Callable[[str, str], object]
 Inputs = dict[str, Any]
