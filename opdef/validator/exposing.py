@@ -22,7 +22,7 @@ def copy_random_operands(model: Model) -> None:
             names = (f"{slot}[{i}] of {node.output_values[0].name}" for i in range(len(values)))
             copies = node.inputs[slot] = tuple(map(Value, names, (value.meta for value in values)))
             for value, copy in zip(values, copies, strict=True):
-                _insert(model, _COPY[model.dialect], value, copy, before=node)
+                insert_op(model, _COPY[model.dialect], value, copy, before=node)
                 copy.users[node] = None
 
 
@@ -57,12 +57,14 @@ def _negated(model: Model, conditions: set[Value]) -> Model:
             if value.name in names:
                 opposite = Value(f"not {value.name}", value.meta)
                 value.replace_uses(opposite)
-                _insert(model, _NOT[model.dialect], value, opposite, before=node.next)
+                insert_op(model, _NOT[model.dialect], value, opposite, before=node.next)
     model.graph.outputs = outputs
     return model
 
 
-def _insert(model: Model, op: tuple[str, str, str, str], source: Value, result: Value, before: Node) -> None:
+def insert_op(
+    model: Model, op: tuple[str, str, str, str], source: Value, result: Value, before: Node
+) -> None:
     domain, type, operand, output = op
     node = Node(domain, type, {operand: (source,)}, {output: (result,)}, version=model.versions.get(domain))
     model.graph.add(node, before=before)

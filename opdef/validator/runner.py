@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opdef.graph import MetaTensor, Model, Node, Value, Weight
+from opdef.graph import MetaTensor, Model, Value, Weight
 from opdef.graph.meta import Array
 from opdef.registry import ONNX, PADDLE
+from opdef.validator.exposing import insert_op
 
 _HANDED, _SIZE = "__handed", "__size"
 # Each dialect's op that counts a tensor's elements, with its input and output slots.
@@ -61,14 +62,13 @@ class Gauge:
     def __init__(self, model: Model, values: Iterable[Value]) -> None:
         self._values = list(values)
         wanted = {value.name for value in self._values}
-        domain, op, operand, result = _COUNT[model.dialect]
         model = model.copy()
         counts = []
-        for value in [value for node in model.graph for value in node.output_values if value.name in wanted]:
-            counts.append(Value(value.name + _SIZE, MetaTensor((), np.int64)))
-            count = Node(domain, op, {operand: (value,)}, {result: (counts[-1],)})
-            count.version = model.versions.get(domain)
-            model.graph.add(count, before=value.producer and value.producer.next)
+        for node in list(model.graph):
+            for value in node.output_values:
+                if value.name in wanted:
+                    counts.append(Value(value.name + _SIZE, MetaTensor((), np.int64)))
+                    insert_op(model, _COUNT[model.dialect], value, counts[-1], before=node.next)
         self._runner = Runner(model, counts)
 
     def sizes(self, inputs: Mapping[str, Any]) -> dict[Value, int]:
@@ -113,10 +113,16 @@ def jittered(array: Any, random: np.random.Generator) -> Any:
 
 
 def _with_jittered_weights(model: Model, random: np.random.Generator) -> Model:
-    """Small constants stay as they are: they are settings, such as an exponent."""
     model = model.copy()
     for graph in model.graph.graphs():
         for value in graph.weights:
-            if value.const is not None and value.const.ndim > 1 and value.const.size > 8:
+            if value.const is not None and not _is_setting(value.const):
                 value.weight = Weight(jittered(value.const, random))
     return model
+
+
+def _is_setting(data: Array) -> bool:
+    """Such as an exponent, the scales of a resize or a list of positions, which no rewrite rounds."""
+    if data.dtype.kind != "f" or data.size <= (8 if data.ndim > 1 else 5):
+        return True
+    return data.ndim == 1 and bool((data == np.round(data)).all())

@@ -48,32 +48,43 @@ PLANS = (
     _Plan((224,), (128,), plain=True),
     _Plan((640,), (3000,), plain=True),
 )
+# The sizes above are even, which hides how an op rounds, and stay the same from set to set.
+_ODD = _Plan((35, 45), (7, 11, 5))
 
 
 def sample_inputs(
     model: Model, *, seed: int = 0, shapes: Mapping[str, Sequence[int]] | None = None, plan: int = 0
 ) -> list[dict[str, Array]]:
     """One set of inputs for each of STYLES. `plan` picks the dynamic sizes that `shapes` omits."""
-    shapes = shapes or {}
-    fixed = _named_sizes(model, shapes)
-    sets = []
-    for number, style in enumerate(STYLES):
-        random = np.random.default_rng([seed, number])
-        sizes = dict(fixed)
-        arrays = {}
-        for value in model.graph.inputs:
-            if value.weight is not None:
-                if style.overrides and (other := _override(value.weight.array, random, number)) is not None:
-                    arrays[value.name] = other
-                continue
-            given = shapes.get(value.name)
-            shape = tuple(given) if given is not None else _shape(value, sizes, style, PLANS[plan])
-            if _is_setting(value, model):
-                arrays[value.name] = random.uniform(0.6, 1.4, shape).astype(value.meta.dtype)
-            else:
-                arrays[value.name] = _values(value, shape, style, PLANS[plan], random)
-        sets.append(arrays)
-    return sets
+    return [_sample(model, seed, shapes or {}, number, PLANS[plan]) for number in range(len(STYLES))]
+
+
+def odd_inputs(model: Model, seed: int, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array] | None:
+    """A set in which the dynamic sizes are odd. None if only the batch is free."""
+    free = (value for value in model.graph.inputs if value.weight is None and value.name not in shapes)
+    if all(isinstance(dim, int) for value in free for dim in (value.meta.shape or ())[1:]):
+        return None
+    return _sample(model, seed, shapes, 0, _ODD)
+
+
+def _sample(
+    model: Model, seed: int, shapes: Mapping[str, Sequence[int]], number: int, plan: _Plan
+) -> dict[str, Array]:
+    style, random = STYLES[number], np.random.default_rng([seed, number])
+    sizes = _named_sizes(model, shapes)
+    arrays = {}
+    for value in model.graph.inputs:
+        if value.weight is not None:
+            if style.overrides and (other := _override(value.weight.array, random, number)) is not None:
+                arrays[value.name] = other
+            continue
+        given = shapes.get(value.name)
+        shape = tuple(given) if given is not None else _shape(value, sizes, style, plan)
+        if _is_setting(value, model):
+            arrays[value.name] = random.uniform(0.6, 1.4, shape).astype(value.meta.dtype)
+        else:
+            arrays[value.name] = _values(value, shape, style, plan, random)
+    return arrays
 
 
 def edge_inputs(model: Model, like: Mapping[str, Array], seed: int) -> dict[str, dict[str, Array]]:

@@ -13,7 +13,7 @@ from opdef.infermeta import infer_model
 from opdef.validator.compare import compare
 from opdef.validator.comparison import Comparison, Site, Trial
 from opdef.validator.exposing import copy_random_operands, with_other_branches
-from opdef.validator.samples import PLANS, STYLES, edge_inputs, sample_inputs
+from opdef.validator.samples import PLANS, STYLES, edge_inputs, odd_inputs, sample_inputs
 
 if TYPE_CHECKING:
     from opdef.graph.io import Source
@@ -126,7 +126,7 @@ def check(
             if any(site.is_output or same_names for site in trial.faults):
                 break
             if progress:
-                progress(len(trials), len(STYLES) + (inputs is not None))
+                progress(len(trials), max(len(trials), len(STYLES) + (inputs is not None)))
     except UnsupportedError as error:
         return Verification("inconclusive", str(error))
     result = _conclusion(trials, comparison)
@@ -209,7 +209,7 @@ def _runs(
     failure: OpdefError | None = None
     for plan in range(len(PLANS)):
         if len(pending) < len(STYLES) - 1:
-            return
+            break
         try:
             sets = sample_inputs(comparison.before, seed=seed, shapes=shapes, plan=plan)
         except UnsupportedError as error:
@@ -226,6 +226,13 @@ def _runs(
     if given is None and len(pending) == len(STYLES):
         cause = str(failure).removesuffix("; raise it with --max-iterations")
         raise UnsupportedError(f"no generated inputs suit the model, so give --inputs or --shape ({cause})")
+    try:
+        if not generate or (odd := odd_inputs(comparison.before, seed, shapes)) is None:
+            return
+        expected = comparison.run_first(odd)
+    except OpdefError:
+        return  # many models take only multiples of their stride
+    yield "inputs of odd sizes", odd, expected
 
 
 def _second_fails(error: OpdefError, after: Model, title: str, arrays: Arrays) -> Verification:

@@ -98,12 +98,40 @@ def test_faults_that_show_only_on_large_values_or_ties(signature, before, after)
     assert verified(signature, before, after).status == "differ"
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(x)",
+            "MaxPool<kernel_shape = [2], strides = [2]>(x)",
+        ),
+        ("Reshape(x, free)", "Reshape(x, frozen)"),
+    ],
+)
+def test_faults_that_show_only_at_other_sizes(before, after):
+    signature = (
+        "(float[N, 1, L] x) => (float[?, ?, ?] y) <int64[3] free = {-1, 1, 0}, int64[3] frozen = {-1, 1, 8}>"
+    )
+    assert verified(signature, f"y = {before}", f"y = {after}", shapes={"x": (2, 1, 8)}).ok
+    assert verified(signature, f"y = {before}", f"y = {after}").status == "differ"
+
+
 def test_rounding_that_the_model_itself_amplifies_is_no_fault():
     signature = VECTOR + " <float three = {3}, float third = {0.33333334}, float far = {2000}>"
     tail = "b = Mul(a, far) y = Sin(b)"
     result = verified(signature, f"a = Div(x, three) {tail}", f"a = Mul(x, third) {tail}")
     assert result.ok
     assert max(tensor.error for tensor in result.tensors) > 1e-4
+
+
+def test_rounding_in_a_bias_is_no_fault():
+    bias = np.linspace(1.1, 1.9, 64, dtype="float32")
+    graph = (
+        VECTOR
+        + " <float[64] b = {{{}}}, float far = {{2000}}> {{ a = Add(x, b) c = Mul(a, far) y = Sin(c) }}"
+    )
+    before, after = (model(graph.format(", ".join(map(str, b)))) for b in (bias, np.nextafter(bias, 2)))
+    assert opdef.verify(before, after).ok
 
 
 def test_a_few_steps_flipped_by_rounding_are_no_fault():
