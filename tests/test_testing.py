@@ -23,27 +23,27 @@ def test_the_documented_example_fails_with_the_shrunk_graph(tmp_path, monkeypatc
         runpy.run_path(str(example))["test_drop_dropout"]()
 
 
-def shrink_after_softsign(limit):
-    """No built-in graph has this pair. Softsign stays below 1, so a Shrink by 1 or more leaves only zeros."""
+def dropping_threshold(limit):
+    """No built-in graph has this pair. Softsign stays above -1, so a threshold of -1 or less does nothing."""
     softsign = OpCompat("Softsign", inputs={"input": Tensor()}, outputs={"output": ANY})
-    shrink = OpCompat(
-        "Shrink",
-        inputs={"input": softsign["output"]},
-        attrs={"lambd": Number(at_least=limit), "bias": ANY},
-        outputs={"output": ANY},
+    threshold = OpCompat(
+        "ThresholdedRelu",
+        inputs={"X": softsign["output"]},
+        attrs={"alpha": Number(at_most=limit)},
+        outputs={"Y": ANY},
     )
 
-    @rule(shrink)
-    def to_zeros(m, new):
-        return new.op("Sub", {"A": m[softsign].output(), "B": m[softsign].output()})
+    @rule(threshold)
+    def drop_threshold(m, new):
+        return m[softsign].output()
 
-    return to_zeros
+    return drop_threshold
 
 
 def test_a_rule_is_probed_on_graphs_drawn_from_its_guards():
-    assert assert_sound(shrink_after_softsign(1.0), cases=100).fired > 5
-    with pytest.raises(AssertionError, match=r"Shrink\.lambd"):
-        assert_sound(shrink_after_softsign(0.25), cases=100)
+    assert assert_sound(dropping_threshold(-1.0), cases=100).fired > 5
+    with pytest.raises(AssertionError, match=r"ThresholdedRelu\.alpha"):
+        assert_sound(dropping_threshold(0.5), cases=100)
 
 
 def test_a_sound_closure_passes():
