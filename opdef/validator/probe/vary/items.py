@@ -144,7 +144,7 @@ def _optional_values(site: Site) -> Sequence[Any]:
     if set(dtypes) <= {"int32", "int64"} if dtypes else _INTEGER_SLOTS.search(site.name):
         lists = [value for value in site.node.attrs.values() if isinstance(value, list) and value]
         near = [other for value in lists for other in (value[::-1], [2 * value[0], *value[1:]])]
-        near += [[1] * len(value) for value in lists] + [sizes(result(site.node))[::-1]]
+        near += [[1] * len(value) for value in lists] + [list(sizes(result(site.node))[::-1])]
         return _others(site, None, [*_new_lists(_rank(site)), *near])
     return (0.0, 0.75, -1.5, "one per channel")
 
