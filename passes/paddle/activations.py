@@ -52,7 +52,7 @@ def _over_six(x: Constraint, out: Constraint) -> OpCompat:
 
 
 def _hard_sigmoid(new: Builder, x: Value, step: Affine) -> Value:
-    return new.op("hard_sigmoid", {"X": x}, {"slope": step.gain.item(), "offset": step.offset.item()})
+    return new.op("hard_sigmoid", {"X": x}, {"slope": step.gain.flat[0], "offset": step.offset.flat[0]})
 
 
 ramp = scale(FLOAT32)

@@ -102,7 +102,10 @@ def _to_attributes(op: str, *others: str, **stand_ins: Sequence[str]) -> Rule:
             given = [slot for slot in slots if m.root.has(slot)]
             values = m.root.all_inputs(given[0]) if len(given) == 1 else ()
             arrays = [data.ravel() for value in values if (data := value.const) is not None and data.size]
-            if arrays and len(arrays) == len(values):
+            if not arrays or len(arrays) != len(values):
+                continue
+            # Paddle reads one number from each member of a list.
+            if not m.root.schema.items["inputs", given[0]].variadic or all(one.size == 1 for one in arrays):
                 found[name] = given[0], np.concatenate(arrays)
         return found
 

@@ -151,3 +151,8 @@ def test_near_misses_of_hard_swish_stay(tmp_path, ops):
 def test_hard_sigmoid_and_swish_are_fused(tmp_path):
     ops = [op("sigmoid", "x", "s"), binary("mul", "s", "x", "p"), RELU6, binary("div", "g", "six", "y")]
     assert optimise(tmp_path, ops, X, WEIGHTS).ops == ["swish", "hard_sigmoid"]
+
+
+def test_a_divisor_of_several_sixes_is_a_sixth(tmp_path):
+    ops = [op("relu6", "x", "g"), binary("div", "g", "sixes", "y")]
+    assert optimise(tmp_path, ops, X, {"sixes": number(6, shape=(4,))}).ops == ["hard_sigmoid"]

@@ -201,3 +201,9 @@ def test_a_setting_that_an_attribute_would_round_stays_a_tensor(tmp_path):
     ops = [op("scale", {"X": "x", "ScaleTensor": "k"}, "a"), binary("add", "a", "x", "y")]
     result = optimise(tmp_path, ops, normal(2, 3, dtype="float64"), {"k": number(0.1, "float64")}, pir=False)
     assert "32-bit" in result.refusals
+
+
+def test_a_list_member_of_several_numbers_stays_a_tensor(tmp_path):
+    ops = [op("unsqueeze2", {"X": "x", "AxesTensorList": ["j", "k"]}, "y")]
+    weights = {"j": np.int32([1]), "k": np.int32([0, 1])}
+    assert not optimise(tmp_path, ops, normal(2, 3), weights, pir=False).rules
