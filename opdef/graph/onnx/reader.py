@@ -51,12 +51,19 @@ def from_proto(proto: ModelProto) -> Model:
 
 def _light_copy(proto: ModelProto, tickets: Tickets[bytes]) -> ModelProto:
     """A copy with tickets for the data of large initializers, which is then held only once more."""
+    # Protobuf 6 leaves out, in silence, what is nested too deep for it to copy.
+    level: list[Any] = [proto.graph, *proto.functions]
+    for _ in range(MAX_NESTING + 1):
+        attributes = (one for graph in level for node in graph.node for one in node.attribute)
+        level = [body for one in attributes if one.type in _NESTED for body in subgraphs(one).values()]
+    if level:
+        raise InputError(TOO_DEEP)
     own = ModelProto()
     try:
         copy_fields(proto, own, but={"graph"})
         copy_fields(proto.graph, own.graph, but={"initializer"})
     except ProtobufError:
-        raise InputError(f"{TOO_DEEP}, or a node is larger than 2 GB") from None
+        raise InputError("a node is larger than 2 GB") from None
     for tensor in proto.graph.initializer:
         if len(raw := tensor.raw_data) < LARGE:
             own.graph.initializer.append(tensor)

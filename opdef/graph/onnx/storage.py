@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from google import protobuf
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
@@ -31,6 +32,10 @@ _PAGE = 4096
 Pieces = Sequence[bytes | Array]
 Build = Callable[[Model, Fill], ModelProto]
 
+_UNREADABLE = "not an ONNX model, or a truncated one"
+if protobuf.__version__.startswith("6."):  # its errors give no cause
+    _UNREADABLE += f", or its {TOO_DEEP}"
+
 
 def read(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
@@ -46,7 +51,7 @@ def read(path: str | os.PathLike[str]) -> Model:
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except DecodeError as error:
-        cause = TOO_DEEP if "MaxDepth" in str(error) else "not an ONNX model, or a truncated one"
+        cause = TOO_DEEP if "MaxDepth" in str(error) else _UNREADABLE
         raise InputError(f"{path}: {cause}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
