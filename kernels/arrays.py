@@ -9,8 +9,6 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-__all__ = ["Array", "contiguous", "namespace", "on_gpu", "on_input_device"]
-
 # A NumPy array, or a CuPy array, which has the same interface.
 Array = NDArray[Any]
 

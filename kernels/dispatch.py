@@ -16,8 +16,6 @@ from opdef.kernels import reference
 from opdef.kernels.arrays import Array, on_gpu
 from opdef.kernels.windows import Windows
 
-__all__ = ["use_backend"]
-
 CHOICES = ("auto", "numpy", "numba")
 
 # Loading Numba takes about half a second, so a kernel stays on NumPy until it has read this many elements.

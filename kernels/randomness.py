@@ -4,8 +4,6 @@ import os
 
 import numpy as np
 
-__all__ = ["draw_u", "generator", "seed"]
-
 Seed = int | np.random.Generator | None
 
 _shared = np.random.default_rng()

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from opdef.kernels.arrays import Array, namespace, on_input_device
 
-__all__ = ["trace", "trace_grad"]
-
 
 @on_input_device
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from opdef.graph.io import Source
     from opdef.validator import Verification
 
-__all__ = ["Result", "VerificationError", "optimize"]
-
 
 @dataclass
 class Result:

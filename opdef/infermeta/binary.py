@@ -17,6 +17,8 @@ from opdef.infermeta.dims import (
 from opdef.infermeta.enforce import enforce, enforce_axis, enforce_eq, enforce_ge, enforce_one_of
 from opdef.infermeta.unary_layout import expand, split
 
+__all__ = ["general_binary_grad"]
+
 
 def general_binary_grad(x: MetaTensor, y: MetaTensor) -> tuple[MetaTensor, MetaTensor]:
     """The gradient of each input is like that input."""

@@ -14,6 +14,15 @@ from opdef.infermeta.enforce import (
 )
 from opdef.infermeta.fractional import fractional_max_pool as fractional_max_pool
 
+__all__ = [
+    "general_unary_grad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "trace",
+    "unchanged",
+    "unchanged_check_axis",
+]
+
 
 def unchanged(x: MetaTensor) -> MetaTensor:
     """The output has the input's shape and dtype."""

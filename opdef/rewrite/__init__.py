@@ -7,7 +7,7 @@ from opdef.rewrite.errors import GuardError, PassError, Refuse
 from opdef.rewrite.guard import AnyOp, OpCompat
 from opdef.rewrite.manager import Outcome, Refusal, Rewrite, apply_passes
 from opdef.rewrite.matcher import Match, Where
-from opdef.rewrite.rule import Pass, Rule, rule
+from opdef.rewrite.rules import Pass, Rule, rule
 from opdef.rewrite.tensor_constraints import FLOATS, PRIVATE, UNUSED, Const, Filled, Same, Tensor
 from opdef.rewrite.value_constraints import DEFAULT, KNOWN, Each, IsType, Matches, Near, Number, OneOf
 from opdef.rewrite.verdict import Reason, Verdict

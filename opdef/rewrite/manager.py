@@ -12,7 +12,7 @@ from opdef.infermeta import infer_model, infer_node
 from opdef.infermeta.support import sizes_are_hints
 from opdef.rewrite.errors import PassError, Refuse
 from opdef.rewrite.matcher import Match, objection
-from opdef.rewrite.rule import Pass, Rule
+from opdef.rewrite.rules import Pass, Rule
 from opdef.rewrite.scope import Scope, Workspace
 from opdef.rewrite.transaction import Step, attempt
 from opdef.rewrite.verdict import Reason

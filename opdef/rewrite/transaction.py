@@ -9,7 +9,7 @@ from opdef.rewrite.builder import Builder
 from opdef.rewrite.errors import Refuse
 from opdef.rewrite.guard import OpCompat
 from opdef.rewrite.matcher import Match
-from opdef.rewrite.rule import Rule
+from opdef.rewrite.rules import Rule
 from opdef.rewrite.scope import Scope
 
 # Each dialect's op that passes a tensor on unchanged, with its input slot.

@@ -14,8 +14,6 @@ from opdef.passes.onnx import (
     slices,
 )
 
-__all__ = ["PASSES"]
-
 PASSES = (
     *noop.PASSES,
     *branches.PASSES,
