@@ -25,7 +25,7 @@ SETUPS: dict[str, dict[str, Any]] = {
     "Paddle's passes": {"passes": None},
     "With oneDNN": {"passes": None, "onednn": True},
 }
-FOR_ONEDNN = "default,opdef.passes.paddle.onednn:PASS"
+FOR_ONEDNN = "default,onednn"
 
 
 def saved_by_paddle(path: Path, folder: Path) -> Path:
