@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opdef
-from opdef.passes import builtin_passes
+from opdef.passes import builtin_passes, find_passes
 from opdef.rewrite import apply_passes
 from opdef.runtime.paddle_engine import PaddleSession
 from support.paddle_models import legacy_model, op, to_pir, while_
@@ -86,7 +86,7 @@ def test_paddles_default_passes_run_the_folded_model(tmp_path, layout, pir):
     inputs = {"x": normal(2, 4, 5, 7) if layout == "NCHW" else normal(2, 5, 7, 4)}
     path = legacy_model(tmp_path, ops, inputs, WEIGHTS | {"k": number(0.3)})
     path = to_pir(path) if pir else path
-    model = apply_passes(opdef.load(path), [*builtin_passes("paddle"), "onednn"]).model
+    model = apply_passes(opdef.load(path), find_passes("default,onednn", "paddle")).model
     session = PaddleSession(opdef.save(model, path.with_stem("folded")), None, onednn=True)
     np.testing.assert_allclose(session.run(inputs)["y"], PaddleSession(path).run(inputs)["y"], atol=1e-2)
     bias = (1, 4, 1, 1) if pir and layout == "NCHW" else (4,)
