@@ -9,7 +9,8 @@ from opdef.kernels.arrays import Array, namespace, on_input_device
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The two axes go, and the dtype stays. A 2-D input gives the shape (1,)."""
     offset = max(-x.shape[axis1], min(offset, x.shape[axis2]))
-    total: Array = x.diagonal(offset, axis1, axis2).sum(axis=-1, dtype=x.dtype, keepdims=x.ndim == 2)
+    diagonal = x.diagonal(offset, axis1, axis2)
+    total: Array = (diagonal[None] if x.ndim == 2 else diagonal).sum(axis=-1, dtype=x.dtype)
     return total
 
 

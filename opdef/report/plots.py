@@ -22,7 +22,7 @@ def error_plot(tensors: Sequence[Compared]) -> str:
     worst = np.array([run[np.argmax(errors[run] + _CEILING * wrong[run])] for run in runs])
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "opdef", "font.size": 9}):
         figure = Figure(figsize=(9, 2.6), layout="constrained")
-        axes = figure.subplots()
+        axes = figure.add_subplot()
         axes.plot(worst + 1, errors[worst], ".-", color="#2563eb", linewidth=0.8, markersize=4, label="error")
         if wrong.any():
             failed = worst[wrong[worst]]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opdef.graph.meta import Array
 from opdef.passes.algebra import broadcasts_into, narrow
 from opdef.passes.onnx.guards import CONSTANT, RANKED, SINGLE, WIDE, binary, opset, positive_axes
 from opdef.rewrite import (
@@ -118,7 +119,7 @@ def fold_layer_norm_affine(m: Match, new: Builder) -> Value:
     scale, constant = m[norm].const("Scale"), m.root.const("B").astype(np.float64)
     bias = m[norm].const("B") if m[norm].has("B") else None
 
-    def stored(exact: np.ndarray) -> Value:
+    def stored(exact: Array) -> Value:
         flat = np.broadcast_to(exact, np.broadcast_shapes(exact.shape, scale.shape))
         return new.const(narrow(flat.reshape(scale.shape), scale.dtype))
 

@@ -64,7 +64,7 @@ def arange(start: list[Any], step: list[Any], out: MetaTensor) -> Any:
 @built_in("linspace")
 def linspace(start: Array, stop: Array, num: list[int], dtype: int) -> Array:
     first, last = (bound.astype(dtype_of(dtype)).item() for bound in (start, stop))
-    return np.linspace(first, last, num[0])
+    return np.asarray(np.linspace(first, last, num[0]))
 
 
 @built_in("shape shape64")

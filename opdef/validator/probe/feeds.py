@@ -1,6 +1,6 @@
 """The input sets that each case runs on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def _shape(value: Value, example: Array, style: _Style, is_first: bool) -> list[
     return [size if isinstance(dim, int) else 1 if lone else size + style.growth for dim, size in dims]
 
 
-def _numbers(shape: list[int], dtype: np.dtype, style: _Style, random: np.random.Generator) -> Array:
+def _numbers(shape: list[int], dtype: np.dtype[Any], style: _Style, random: np.random.Generator) -> Array:
     data = random.uniform(-1, 1, shape)
     if style.sign or dtype.kind == "u":
         data = (np.abs(data) * 0.95 + 0.05) * (style.sign if style.sign and dtype.kind != "u" else 1)
