@@ -119,6 +119,22 @@ def _divide(node: Node, out: Any, a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if (b > 0).all() else None
 
 
+def _expand(node: Node, out: Any, x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, out.shape).copy()
+
+
+def _shape(node: Node, out: Any, x: Array) -> Array:
+    return np.array(x.shape[node.attrs.get("start") : node.attrs.get("end")], np.int64)
+
+
+def _size(node: Node, out: Any, x: Array) -> Array:
+    return np.array(x.size, np.int64)
+
+
+def _transpose(node: Node, out: Any, x: Array) -> Array:
+    return x.transpose(node.attrs.get("perm")).copy()
+
+
 def _exact(function: Callable[..., Any]) -> Shortcut:
     return lambda node, out, *arrays: function(*arrays) if arrays[0].dtype in _EXACT else None
 
@@ -131,16 +147,14 @@ _SHORTCUTS: dict[str, Shortcut] = {
     "ConstantOfShape": _constant_of_shape,
     "Div": _divide,
     "Equal": _exact(np.equal),
-    "Expand": lambda node, out, x, shape: np.broadcast_to(x, out.shape).copy(),
+    "Expand": _expand,
     "Gather": _gather,
     "Mul": _exact(np.multiply),
     "Not": _exact(np.logical_not),
-    "Shape": lambda node, out, x: np.array(
-        x.shape[node.attrs.get("start") : node.attrs.get("end")], np.int64
-    ),
-    "Size": lambda node, out, x: np.array(x.size, np.int64),
+    "Shape": _shape,
+    "Size": _size,
     "Slice": _slice,
     "Sub": _exact(np.subtract),
-    "Transpose": lambda node, out, x: x.transpose(node.attrs.get("perm")).copy(),
+    "Transpose": _transpose,
     "Where": lambda node, out, *arrays: np.where(*arrays) if out.dtype.kind == "i" else None,
 }
