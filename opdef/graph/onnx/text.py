@@ -24,6 +24,8 @@ def parse(data: bytes) -> ModelProto:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: the text is not UTF-8") from None
+    if not text.strip():
+        raise InputError("the file is empty")
     if "\0" in text:
         raise InputError("the text holds NUL characters; save it as UTF-8")
     text = text.replace("\r\n", "\n").replace("\r", "\n")

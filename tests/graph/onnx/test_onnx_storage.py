@@ -256,7 +256,7 @@ def test_text_as_editors_save_it(tmp_path, data):
         ((HEADER + TEXT).encode("gbk"), "line 3: the text is not UTF-8"),
         ((HEADER + TEXT).encode("utf-16"), "not UTF-8"),
         ((HEADER + TEXT.replace("[2]", f"[{10**30}]")).encode(), ""),
-        (b"", "line 1"),
+        (b"", "the file is empty"),
     ],
 )
 def test_bad_text_names_the_place(tmp_path, data, cause):
