@@ -100,10 +100,6 @@ def _scaled(weights: Array, gain: Array) -> Array:
     return narrow(scaled, scaled.dtype)
 
 
-def is_permutation(perm: Sequence[int]) -> bool:
-    return sorted(perm) == list(range(len(perm)))
-
-
 def compose(first: Sequence[int], second: Sequence[int]) -> list[int]:
     """The one transposition that does `first` and then `second`. Axes may be negative."""
     return [first[axis] % len(first) for axis in second]
@@ -163,10 +159,6 @@ def _times(dim: Dim, factor: int) -> Dim:
 def same_dim(a: Dim, b: Dim) -> bool:
     """Whether two dimensions are equal in every run. An unknown one equals nothing."""
     return a is not None and a == b
-
-
-def same_shape(a: Shape | None, b: Shape | None) -> bool:
-    return a is not None and a == b and None not in a
 
 
 def broadcasts_into(shape: Shape | None, target: Shape | None) -> bool:

@@ -160,6 +160,11 @@ class Node:
         return f"<Node {self.type} {self.label!r}>"
 
 
+def reads(node: Node) -> list[Value]:
+    """A node's inputs, and the outer values that its graphs use."""
+    return [*node.input_values, *(value for block in node.blocks.values() for value in block.captures())]
+
+
 class Graph:
     """Nodes in the order they run. Iterating is safe only while the graph is not edited."""
 

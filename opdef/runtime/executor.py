@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.errors import InputError, OpdefError, UnsupportedError
-from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.ir import Graph, Model, Node, Value, reads
 from opdef.graph.meta import Array
 from opdef.infermeta.support import MALFORMED, control_flow, obstacles
 from opdef.registry import PADDLE
@@ -105,7 +105,7 @@ def evaluate_node(node: Node) -> list[Array | None]:
     planner = _Planner(np, "")
     compute = planner.prepare(node)
     planner.raise_refusals()
-    frame = {value: value.const for value in (*_reads(node), *planner.weights)}
+    frame = {value: value.const for value in (*reads(node), *planner.weights)}
     try:
         with np.errstate(all="ignore"):
             return compute(_Run(frame, MAX_ITERATIONS))
@@ -128,7 +128,7 @@ class _Planner:
         live, steps = set(outputs), []
         for node, compute in zip(reversed(nodes), reversed(prepared), strict=True):
             kept = [(index, value) for index, value in enumerate(node.output_values) if value in live]
-            last_read = [value for value in dict.fromkeys(_reads(node)) if value not in live]
+            last_read = [value for value in dict.fromkeys(reads(node)) if value not in live]
             live.update(last_read)
             steps.append(_Step(node, compute, kept, [value for value in last_read if value in own]))
         self.weights += [value for value in graph.weights if value in live and not value.overridable]
@@ -168,10 +168,6 @@ class _Planner:
             raise UnsupportedError(self.place + "\n".join(lines))
         if self.malformed:
             raise _unwrapped(self.malformed, self.place)
-
-
-def _reads(node: Node) -> list[Value]:
-    return [*node.input_values, *(value for block in node.blocks.values() for value in block.captures())]
 
 
 def _run_plan(plan: _Plan, run: _Run, arguments: Sequence[Any]) -> list[Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opdef.graph import Model, Node, Value
 from opdef.graph.conformance import is_random
+from opdef.graph.ir import reads
 
 # Past these, an even spread of the intermediate tensors is compared.
 MAX_PAIRS = 4000
@@ -143,14 +144,10 @@ def upstream(values: Iterable[Value], stop: Container[str] = ()) -> set[Value]:
     reached = set(found)
     for value in found:
         if node := value.producer:
-            further = {one for one in _reads(node) if one.name not in stop} - reached
+            further = {one for one in reads(node) if one.name not in stop} - reached
             reached |= further
             found += further
     return reached
-
-
-def _reads(node: Node) -> list[Value]:
-    return node.input_values + [value for block in node.blocks.values() for value in block.captures()]
 
 
 def _aligned(
@@ -191,6 +188,6 @@ def computed_in(model: Model, dtype: str) -> set[Value]:
 def _downstream(model: Model, is_source: Callable[[Node], bool]) -> set[Value]:
     reached: set[Value] = set()
     for node in model.graph:
-        if is_source(node) or (reached and not reached.isdisjoint(_reads(node))):
+        if is_source(node) or (reached and not reached.isdisjoint(reads(node))):
             reached.update(node.output_values)
     return reached

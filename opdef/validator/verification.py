@@ -10,6 +10,7 @@ import numpy as np
 from opdef.errors import InputError, OpdefError, UnsupportedError
 from opdef.graph import Model, load
 from opdef.infermeta import infer_model
+from opdef.registry.text import counted
 from opdef.validator.compare import compare
 from opdef.validator.comparison import Comparison, Site, Trial
 from opdef.validator.exposing import copy_random_operands, with_other_branches
@@ -43,9 +44,8 @@ class Verification:
     tensor: str | None = None  # the first that differs
     input_sets: int = 0
     tensors: list[Compared] = field(default_factory=list)  # in running order, outputs last
-    inputs: Arrays | None = field(
-        default=None, repr=False
-    )  # those on which they differ, or else the first set
+    # Those on which they differ, or else the first set.
+    inputs: Arrays | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -61,9 +61,9 @@ class Verification:
         outputs = [tensor for tensor in self.tensors if tensor.is_output]
         moved = max((tensor.absolute for tensor in outputs), default=0.0)
         return (
-            f"the models agree on {_count(self.input_sets, 'set')} of inputs, "
-            f"in {_count(len(outputs), 'output')} "
-            f"and {_count(len(self.tensors) - len(outputs), 'intermediate tensor')}; "
+            f"the models agree on {counted(self.input_sets, 'set')} of inputs, "
+            f"in {counted(len(outputs), 'output')} "
+            f"and {counted(len(self.tensors) - len(outputs), 'intermediate tensor')}; "
             f"the outputs moved by at most {moved:.2g}"
         )
 
@@ -274,7 +274,3 @@ def _conclusion(trials: list[Trial], comparison: Comparison) -> Verification:
     else:
         return result
     return replace(result, status="inconclusive", reason=reason)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
-from opdef.graph.ir import Model, Node, Value
+from opdef.graph.ir import Model, Node, Value, reads
 from opdef.graph.meta import Array, MetaTensor
 from opdef.graph.onnx.attributes import constant_of
 from opdef.graph.onnx.tensors import type_of
@@ -18,7 +18,7 @@ from opdef.infermeta.onnx import infer_node
 from opdef.infermeta.onnx.operators import known_data
 from opdef.registry import ONNX
 from opdef.runtime.executor import MAX_ITERATIONS
-from opdef.runtime.onnx.extract import extract, reads
+from opdef.runtime.onnx.extract import extract
 from opdef.runtime.onnx.session import Session
 
 # Takes the node, the inferred shape of its output, and its inputs in order.

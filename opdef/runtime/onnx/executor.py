@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
-from opdef.graph.ir import Model, Node, Value
+from opdef.graph.ir import Model, Node, Value, reads
 from opdef.graph.meta import MetaTensor
 from opdef.graph.onnx.tensors import meta_of, type_of
 from opdef.infermeta.enforce import enforce
 from opdef.kernels.arrays import on_gpu
 from opdef.runtime.devices import array_module, to_host
 from opdef.runtime.executor import MAX_ITERATIONS
-from opdef.runtime.onnx.extract import extract, reads
+from opdef.runtime.onnx.extract import extract
 from opdef.runtime.onnx.feeds import checked_feeds
 from opdef.runtime.onnx.ops import find_kernel
 from opdef.runtime.onnx.session import Session

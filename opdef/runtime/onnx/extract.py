@@ -4,16 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import ModelProto, TypeProto, helper
 
-from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.ir import Graph, Model, Node, Value, reads
 from opdef.graph.onnx.signature import FUNCTION
 
 # The last to change the structure of a model. Later ones add element types, which onnxruntime accepts in any.
 _IR_VERSION = 10
-
-
-def reads(node: Node) -> list[Value]:
-    """A node's inputs, and the outer values that its graphs use."""
-    return [*node.input_values, *(value for block in node.blocks.values() for value in block.captures())]
 
 
 def extract(
