@@ -20,7 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from opdef.validator.probe import Finding, ProbeResult, probe, read_findings
+from opdef.fuzz import Finding, ProbeResult, probe, read_findings
 
 PARTS = ("tools", "own", "quick", "speed")
 TOOLS = ("paddle", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer", "onnxruntime")

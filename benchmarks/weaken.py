@@ -25,6 +25,15 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opdef.fuzz.bench import Bench
+from opdef.fuzz.case import Case, Mode
+from opdef.fuzz.examiner import Examiner
+from opdef.fuzz.job import Job
+from opdef.fuzz.seeds import sketches
+from opdef.fuzz.spelling import respell
+from opdef.fuzz.subject import store
+from opdef.fuzz.targets.base import MODES, Applied, Target
+from opdef.fuzz.targets.own import Passes
 from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.passes import builtin_passes
@@ -46,15 +55,6 @@ from opdef.rewrite import (
 from opdef.rewrite.constraints import KEPT, AllOf, AnyOf
 from opdef.rewrite.guard import From
 from opdef.rewrite.matcher import objection
-from opdef.validator.probe.bench import Bench
-from opdef.validator.probe.case import Case, Mode
-from opdef.validator.probe.examiner import Examiner
-from opdef.validator.probe.graphs import sketches
-from opdef.validator.probe.job import Job
-from opdef.validator.probe.spelling import respell
-from opdef.validator.probe.subject import store
-from opdef.validator.probe.targets.base import MODES, Applied, Target
-from opdef.validator.probe.targets.own import Passes
 
 TARGET = 0.9
 TRIES_PER_PLACE = 4  # of one weakening, with variations of one kind and item

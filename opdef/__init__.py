@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opdef.equivalence import verify
     from opdef.errors import InputError, OpdefError, UnsupportedError
     from opdef.gate import validate
     from opdef.graph import Model, load, save
     from opdef.optimizer import VerificationError, optimize
     from opdef.rewrite import OpCompat, rule
     from opdef.runtime import run
-    from opdef.validator import verify
 
 __all__ = [
     "InputError", "Model", "OpCompat", "OpdefError", "UnsupportedError", "VerificationError", "load",
@@ -27,7 +27,7 @@ _HOMES = {
     "optimizer": ("VerificationError", "optimize"),
     "rewrite": ("OpCompat", "rule"),
     "runtime": ("run",),
-    "validator": ("verify",),
+    "equivalence": ("verify",),
 }
 
 

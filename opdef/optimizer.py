@@ -15,8 +15,8 @@ from opdef.passes import builtin_passes, find_passes
 from opdef.rewrite import Pass, Refusal, Rewrite, Rule, apply_passes
 
 if TYPE_CHECKING:
+    from opdef.equivalence import Verification
     from opdef.graph.io import Source
-    from opdef.validator import Verification
 
 
 @dataclass
@@ -57,7 +57,7 @@ def optimize(
     outcome = apply_passes(model, chosen, progress=progress)
     result = Result(outcome.model, outcome.rewrites, outcome.refusals)
     if verify:
-        from opdef.validator.verification import check
+        from opdef.equivalence.verification import check
 
         result.verification = check(
             model, result.model, inputs, shapes=shapes, progress=progress, same_names=True
@@ -71,7 +71,7 @@ def optimize(
 def check_once_saved(result: Result, suffix: str) -> None:
     """onnxruntime was given what the ONNX writer made, but a Paddle model has run only in memory."""
     if result.verification and result.model.dialect == "paddle":
-        from opdef.validator.verification import check
+        from opdef.equivalence.verification import check
 
         with tempfile.TemporaryDirectory() as folder:
             reread = load(save(result.model, Path(folder, f"model{suffix}")))
@@ -94,7 +94,7 @@ def _culprit(
     model: Model, passes: list[Pass], rewrites: list[Rewrite], found: Verification
 ) -> Rewrite | None:
     """Rewrites always happen in the same order, so replay ever fewer of them on the inputs that failed."""
-    from opdef.validator.verification import check
+    from opdef.equivalence.verification import check
 
     def differs(count: int) -> bool:
         partial = apply_passes(model, passes, limit=count).model

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from opdef.validator.probe import ProbeResult, probe
+from opdef.fuzz import ProbeResult, probe
 
 __all__ = ["assert_sound"]
 

@@ -9,8 +9,9 @@ import opdef
 from support.shared import ROOT
 
 LAYERS = [
-    "errors", "files", "proto", "compat", "kernels", "registry", "gate", "graph", "infermeta", "runtime",
-    "nn", "rewrite", "passes", "validator", "optimizer", "report", "testing", "cli",
+    "errors", "files", "usercode", "proto", "compat", "kernels", "registry", "gate", "graph", "infermeta",
+    "runtime", "dialects", "nn", "rewrite", "passes", "difftest", "equivalence", "fuzz", "audit", "validator",
+    "optimizer", "report", "testing", "cli",
 ]  # fmt: skip
 
 

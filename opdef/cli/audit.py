@@ -21,7 +21,7 @@ def audit(paths: tuple[Path, ...], format_: str) -> None:
     Example:
       opdef audit compat/
     """
-    from opdef.validator.audit import run_audit
+    from opdef.audit import run_audit
 
     with progress("auditing") as advance:
         result = run_audit(paths, advance)

@@ -11,7 +11,7 @@ from opdef.cli.arguments import report_option
 from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, chatter, format_option, progress, say, say_json
 
 if TYPE_CHECKING:
-    from opdef.validator.probe import ProbeResult
+    from opdef.fuzz import ProbeResult
 
 _SHOWN_ITEMS = 20
 _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
@@ -68,7 +68,7 @@ def probe(
     Example:
         opdef probe onnxoptimizer --seconds 35 --out findings
     """
-    from opdef.validator import probe as prober
+    import opdef.fuzz as prober
 
     seen: list[ProbeResult] = []
     announced = 0

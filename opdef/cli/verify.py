@@ -13,7 +13,7 @@ from opdef.cli.layers import layer_options
 from opdef.errors import InputError
 
 if TYPE_CHECKING:
-    from opdef.validator import Verification
+    from opdef.equivalence import Verification
 
 EXIT_CODES = {"agree": CLEAN, "differ": FINDINGS, "inconclusive": INCONCLUSIVE}
 COLOURS = {"agree": "green", "differ": "red", "inconclusive": "yellow"}

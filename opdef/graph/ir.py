@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from opdef.graph.dialect import dialect_of
 from opdef.graph.meta import UNKNOWN, Array, MetaTensor
 from opdef.registry import Op, current_registry
+from opdef.registry.traits import Trait
 
 Slots = dict[str, tuple["Value", ...]]
 
@@ -142,6 +144,20 @@ class Node:
     @property
     def op(self) -> Op | None:
         return current_registry().op(self.domain, self.type)
+
+    def has(self, *traits: Trait) -> bool:
+        """Whether the facts give its op any of these traits."""
+        op = self.op
+        return op is not None and any(trait in op.traits for trait in traits)
+
+    def operands(self, trait: Trait) -> list[Value]:
+        """The inputs that the trait is about: none if the op lacks it."""
+        op = self.op
+        if op is None or (slots := op.traits.get(trait)) is None:
+            return []
+        return [
+            value for slot, values in self.inputs.items() if not slots or slot in slots for value in values
+        ]
 
     @property
     def label(self) -> str:
@@ -280,7 +296,7 @@ class Model:
     """A graph with what its file says around it. `opdef.load` makes one."""
 
     graph: Graph
-    format: Literal["pdmodel", "pir", "onnx"]
+    format: str  # "pdmodel", "pir" or "onnx", or a format of a dialect that a user has registered
     # What callers call the outputs. A value's own name can differ, as when PIR fetches an input.
     output_names: list[str]
     # ONNX opsets by domain, or Paddle op versions by op type.
@@ -289,8 +305,9 @@ class Model:
     origin: Any = None
 
     @property
-    def dialect(self) -> Literal["paddle", "onnx"]:
-        return "onnx" if self.format == "onnx" else "paddle"
+    def dialect(self) -> str:
+        """The name of its dialect, such as "paddle" or "onnx"."""
+        return dialect_of(self).name
 
     @property
     def missing_weights(self) -> list[Value]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from opdef.registry.op import Legal
 from opdef.registry.schema import KINDS, History, Key
 from opdef.registry.text import FileError, did_you_mean, read_toml
+from opdef.registry.traits import TRAITS, Trait
 
 VERSION = 1
 
@@ -51,6 +53,24 @@ class Facts:
         if not self._tables["random"].find(op):
             return None
         return {name: _legal(v) if isinstance(v, dict) else v for name, v in self._get("random", op).items()}
+
+    def traits(self, op: str) -> dict[Trait, frozenset[str]]:
+        """Each trait of the op, with the input slots that it is about. Empty means all of them."""
+        slots: dict[Any, frozenset[str]] = {}
+        for entry in self._traits.find(op):
+            for trait, slot in entry.items():
+                slots[trait] = slots.get(trait, frozenset()) | frozenset(slot.split())
+        return slots
+
+    @cached_property
+    def _traits(self) -> "_ByOp":
+        entries = (
+            (trait, *word.partition(":"))
+            for document in self.documents
+            for trait, text in document.get("traits", {}).items()
+            for word in text.split()
+        )
+        return _ByOp((op, {trait: slot}) for trait, op, _, slot in entries)
 
     def legal(self, op: str) -> dict[str, Legal]:
         return {name: _legal(value) for name, value in self._get("legal", op).items()}
@@ -131,6 +151,11 @@ def read_facts(path: Path) -> dict[str, Any]:
         elif name == "newest":
             if not isinstance(value, dict) or not all(type(version) is int for version in value.values()):
                 raise FileError(path, "newest must hold an integer for each op")
+        elif name == "traits":
+            if not isinstance(value, dict) or not all(isinstance(ops, str) for ops in value.values()):
+                raise FileError(path, "traits must hold a string of op names for each trait")
+            if unknown := next((trait for trait in value if trait not in TRAITS), None):
+                raise FileError(path, f"unknown trait {unknown!r}{did_you_mean(unknown, TRAITS)}")
         elif name not in _TABLES:
             raise FileError(path, f"unknown key {name!r}{did_you_mean(name, _LISTS + _TABLES)}")
         elif not isinstance(value, dict) or not all(isinstance(table, dict) for table in value.values()):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opdef.registry.schema import Item, Key, Schema
+from opdef.registry.traits import Trait
 
 PADDLE = "paddle"
 PIR = "pir"  # Paddle ops that only the PIR format has
@@ -52,6 +53,8 @@ class Op:
     # A random op is deterministic when one of these items has (or, if absent, is taken to have) this value.
     random_unless: Mapping[str, Any] = field(default_factory=dict)
     side_effects: bool = False  # it prints, communicates, or changes state, so an unused result still matters
+    # Each trait, with the input slots that it is about. Empty means all of them.
+    traits: Mapping[Trait, frozenset[str]] = field(default_factory=dict)
 
     def schema(self, version: int | None = None) -> Schema | None:
         """The form at `version` (None: the latest). None if the op is not in it, or it is too new to know."""

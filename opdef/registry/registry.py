@@ -132,6 +132,7 @@ class Registry:
             random=random_unless is not None,
             random_unless=random_unless or {},
             side_effects=facts.has_side_effects(type),
+            traits=facts.traits(type),
         )
 
 

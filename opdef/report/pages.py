@@ -16,9 +16,9 @@ from opdef.rewrite.manager import group_refusals
 from opdef.rewrite.transaction import Step
 
 if TYPE_CHECKING:
+    from opdef.equivalence import Verification
+    from opdef.fuzz import Finding, ProbeResult
     from opdef.optimizer import Result
-    from opdef.validator import Verification
-    from opdef.validator.probe import Finding, ProbeResult
 
 MAX_ROWS = 200
 WORST_TENSORS = 8

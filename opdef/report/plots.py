@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from opdef.validator.compare import TOLERANCE
-from opdef.validator.verification import Compared
+from opdef.difftest.compare import TOLERANCE
+from opdef.equivalence.verification import Compared
 
 MAX_POINTS = 600
 _FLOOR, _CEILING = 1e-10, 1e2  # where no error and an infinite one are drawn

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdef.graph import Value
-from opdef.registry import PADDLE, PIR
+from opdef.graph.dialect import all_dialects, dialect_of_domain
 from opdef.rewrite.builder import Builder
 from opdef.rewrite.errors import GuardError
 from opdef.rewrite.guard import From, Guard
@@ -24,6 +24,7 @@ class Rule:
     body: Body
     where: tuple[Where, ...] = ()
     when: Callable[[Match], object] | None = None
+    rounds: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.root, Guard):
@@ -53,14 +54,18 @@ class Rule:
             raise GuardError("\n".join(dict.fromkeys(problems)))
 
 
-def rule(root: Guard, *where: Where, when: Callable[[Match], object] | None = None) -> Callable[[Body], Rule]:
+def rule(
+    root: Guard, *where: Where, when: Callable[[Match], object] | None = None, rounds: bool = False
+) -> Callable[[Body], Rule]:
     """Make a function into a rule for the pattern that ends at `root`.
 
     `when` is asked before any guard. Like a `Trigger` it is part of the pattern: failing it is no refusal.
+    `rounds` says that the rewrite changes rounding. It is then refused where its result flows into a step or
+    singular op, and `--passes exact` leaves it out.
     """
     if not isinstance(root, Guard):
         raise GuardError("a rule needs a guard, as in @rule(OpCompat(...))")
-    return lambda body: Rule(body.__name__, root, body, where, when)
+    return lambda body: Rule(body.__name__, root, body, where, when, rounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +82,8 @@ class Pass:
 
     @property
     def dialects(self) -> set[str]:
-        """Those in which it can fire: "paddle", "onnx", or both."""
+        """The names of those in which it can fire."""
         roots = [member.root for member in self.rules]
         if not all(root.ops for root in roots):
-            return {"paddle", "onnx"}
-        return {"paddle" if op.domain in (PADDLE, PIR) else "onnx" for root in roots for op in root.ops}
+            return {dialect.name for dialect in all_dialects()}
+        return {dialect_of_domain(op.domain).name for root in roots for op in root.ops}

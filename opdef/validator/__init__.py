@@ -1,5 +1,5 @@
-"""Checking rewrites by running them: `verify` here, with `probe` and `audit` in modules of their own."""
+"""The released home of `verify`, which lives in `opdef.equivalence`."""
 
-from opdef.validator.verification import Verification, verify
+from opdef.equivalence import Verification, verify
 
 __all__ = ["Verification", "verify"]

@@ -1,0 +1,68 @@
+"""ONNX, with onnxruntime's own ops and any custom domain. Each method imports onnx only when called."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdef.graph.dialect import Dialect, UnaryOp
+from opdef.registry import ONNX
+
+if TYPE_CHECKING:
+    from opdef.graph import MetaTensor, Model, Node
+    from opdef.registry import Op
+
+
+class Onnx(Dialect):
+    name, title = "onnx", "ONNX"
+    formats = {".onnx": "onnx", ".onnxtxt": "onnx"}
+    copy_op = UnaryOp(ONNX, "Identity", "input", "output")
+    engines = {
+        "opdef": "opdef.runtime.onnx:OpdefEngine",
+        "onnxruntime": "opdef.runtime.onnx:OnnxRuntime",
+    }
+    oracle = "onnxruntime"
+    version_word = "opset"
+    model_message, node_message = "ModelProto", "NodeProto"
+    parts = {
+        "passes": "opdef.passes.onnx",
+        "sizes": "opdef.infermeta.onnx.sizes",
+        "proof": "opdef.equivalence.proof.onnx",
+        "seeds": "opdef.fuzz.seeds.onnx",
+    }
+
+    def owns(self, domain: str) -> bool:
+        return True  # a model may import any domain, so ONNX gets those that no other dialect claims
+
+    def read(self, path: Path) -> Model:
+        from opdef.graph.onnx import read
+
+        return read(path)
+
+    def write(self, model: Model, path: Path) -> None:
+        from opdef.graph.onnx import write
+
+        write(model, path)
+
+    def from_proto(self, proto: Any) -> Model:
+        from opdef.graph.onnx import from_proto
+
+        return from_proto(proto)
+
+    def node_from_proto(self, proto: Any, version: int | None) -> Node:
+        from opdef.graph.onnx import node_from_proto
+
+        return node_from_proto(proto, version)
+
+    def infer_node(self, node: Node, model: Model) -> list[MetaTensor]:
+        from opdef.infermeta.onnx import infer_node
+
+        return infer_node(node, model)
+
+    def infer_model(self, model: Model) -> None:
+        from opdef.infermeta.onnx import infer_model
+
+        infer_model(model)
+
+    def version_of(self, op: Op, model: Model) -> int | None:
+        return model.versions.get(op.domain)

@@ -1,0 +1,69 @@
+"""Paddle, in its two formats. Each method imports the readers and kernels only when called."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdef.graph.dialect import Dialect, UnaryOp
+from opdef.registry import PADDLE, PIR
+
+if TYPE_CHECKING:
+    from opdef.graph import MetaTensor, Model, Node
+    from opdef.registry import Op
+
+
+class Paddle(Dialect):
+    name, title = "paddle", "Paddle"
+    formats = {".pdmodel": "pdmodel", ".json": "pir"}
+    copy_op = UnaryOp(PADDLE, "assign", "X", "Out")
+    engines = {
+        "opdef": "opdef.runtime.paddle:OpdefEngine",
+        "paddle": "opdef.runtime.paddle:PaddleInference",
+    }
+    oracle = "paddle"
+    node_message = "OpDesc"
+    parts = {
+        "passes": "opdef.passes.paddle",
+        "sizes": "opdef.infermeta.paddle_sizes",
+        "proof": "opdef.equivalence.proof.paddle",
+        "seeds": "opdef.fuzz.seeds.paddle",
+    }
+
+    def owns(self, domain: str) -> bool:
+        return domain in (PADDLE, PIR)
+
+    def read(self, path: Path) -> Model:
+        from opdef.graph.paddle import read
+
+        return read(path)
+
+    def write(self, model: Model, path: Path) -> None:
+        from opdef.graph.paddle import write
+
+        write(model, path)
+
+    def is_model(self, path: Path) -> bool:
+        if path.suffix.lower() != ".json":
+            return super().is_model(path)
+        from opdef.graph.paddle.storage import is_pir
+
+        return path.stem in ("model", "inference") or is_pir(path)
+
+    def node_from_proto(self, proto: Any, version: int | None) -> Node:
+        from opdef.graph.paddle import node_from_proto
+
+        return node_from_proto(proto, version)
+
+    def infer_node(self, node: Node, model: Model) -> list[MetaTensor]:
+        from opdef.infermeta.paddle import Inference
+
+        return Inference(model).node(node)
+
+    def infer_model(self, model: Model) -> None:
+        from opdef.infermeta.paddle import Inference
+
+        Inference(model).graph(model.graph)
+
+    def version_of(self, op: Op, model: Model) -> int | None:
+        return None if op.domain == PIR and model.format != "pir" else super().version_of(op, model)

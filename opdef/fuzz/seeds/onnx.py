@@ -1,0 +1,351 @@
+"""ONNX starting graphs: what optimisers commonly rewrite, each in a form where the rewrite is valid.
+
+Sizes are mostly equal, so that a pass which takes one axis for another still writes a model that runs.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opdef.fuzz.seeds import algebra
+from opdef.fuzz.seeds.sketch import AtOpset, Body, Call, Sketch, Term, const, op, w, x
+
+Graphs = Iterator[tuple[str, Sketch]]
+
+HALF, FLOAT, DOUBLE, INT32, INT64 = 10, 1, 11, 6, 7
+END = np.iinfo(np.int64).max
+
+REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp")
+UNARY_OPS = (
+    "Abs", "Celu", "Ceil", "Cos", "Dropout", "Elu", "Erf", "Exp", "GlobalAveragePool", "GlobalMaxPool",
+    "HardSigmoid", "HardSwish", "Hardmax", "Identity", "LeakyRelu", "LogSoftmax", "LpNormalization", "Mish",
+    "Reciprocal", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Softmax", "Softplus", "Softsign",
+    "Tanh", "ThresholdedRelu", "Trilu",
+)  # fmt: skip
+
+
+def graphs() -> Graphs:
+    for family in (convolutions, products, activations, norms, views, slices, shapes, no_ops, flow, lone_ops):
+        yield from family()
+    yield from algebra.graphs(op.Relu)
+
+
+def image() -> Term:
+    return x(2, 4, 4, 4)
+
+
+def conv(data: Term, bias: bool = True) -> Term:
+    return op.Conv(data, w(4, 4, 3, 3), w(4) if bias else None, pads=[1, 1, 1, 1], kernel_shape=[3, 3])
+
+
+def deconv(data: Term, bias: bool = True) -> Term:
+    return op.ConvTranspose(data, w(4, 4, 3, 3), w(4) if bias else None, pads=[1, 1, 1, 1])
+
+
+def batch_norm(data: Term) -> Term:
+    return op.BatchNormalization(data, w(4), w(4), w(4), w(4, positive=True))
+
+
+def gemm(data: Term, **attrs: Any) -> Term:
+    return op.Gemm(data, w(4, 4), w(4), **attrs)
+
+
+def pad(data: Term, value: float | None = None) -> Term:
+    return op.Pad(data, [0, 0, 1, 1, 0, 0, 1, 1], value)
+
+
+def convolutions() -> Graphs:
+    for name, layer in (("conv", conv), ("deconv", deconv)):
+        yield f"{name}_bn", batch_norm(layer(image()))
+        yield f"{name}_add", layer(image(), bias=False) + w(4, 1, 1)
+        yield f"{name}_mul", layer(image()) * w(1, 4, 1, 1)
+    yield "conv_bias_add", conv(image()) + w(1, 4, 1, 1)
+    yield "conv_no_bias_bn", batch_norm(conv(image(), bias=False))
+    yield "conv_scalar_affine", conv(image()) * 1.5 + 0.5
+    yield "scalar_affine_conv", op.Conv(image() * 1.5 + 0.5, w(4, 4, 1, 1), w(4))
+    yield "mul_conv", conv(image() * w(4, 1, 1))
+    yield "bn_conv", op.Conv(batch_norm(image()), w(4, 4, 1, 1), w(4))
+    yield "bn_mul", batch_norm(image()) * w(4, 1, 1)
+    yield "bn_add", batch_norm(image()) + w(4, 1, 1)
+    yield "bn_bn", batch_norm(batch_norm(image()))
+    yield "conv_zero_bias", op.Conv(image(), w(4, 4, 1, 1), [0.0] * 4)
+    yield "conv_relu", op.Relu(conv(image()))
+    yield "conv_clip", op.Clip(conv(image()), 0.0, 6.0)
+    yield "conv_hard_sigmoid", op.HardSigmoid(conv(image()))
+    yield "conv_residual_relu", op.Relu(conv(image()) + image())
+    yield "conv_pool", op.AveragePool(conv(image()), kernel_shape=[2, 2])
+    yield "conv_resize", op.Resize(conv(image()), None, [1.0, 1.0, 2.0, 2.0])
+    yield "pad_conv", op.Conv(pad(image()), w(4, 4, 3, 3))
+    yield "uneven_pad_conv", conv(op.Pad(image(), [0, 0, 2, 1, 0, 0, 0, 1]))
+    yield "pad_pad", pad(pad(image()))
+    window = {"kernel_shape": [3, 3], "strides": [2, 2]}
+    yield "pad_average_pool", op.AveragePool(pad(image()), **window)
+    yield "pad_max_pool", op.MaxPool(pad(image(), -math.inf), **window)
+    yield "relu_pad_max_pool", op.MaxPool(pad(op.Relu(image()), 0.0), **window)
+    odd, halving = x(2, 4, 5, 5), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    yield "odd_pad_average_pool", AtOpset(19, op.AveragePool(pad(odd), count_include_pad=1, **halving))
+    yield "odd_pad_max_pool", op.MaxPool(pad(odd, -math.inf), **halving)
+    integers = op.Pad(x(1, 2, 4, 4, dtype="uint8"), [0, 0, 1, 1, 0, 0, 1, 1])
+    yield "pad_conv_integer", op.ConvInteger(integers, const(np.arange(16).reshape(2, 2, 2, 2), "uint8"))
+
+
+def products() -> Graphs:
+    a, b, batch = x(4, 4), x(4, 4), x(2, 4, 4)
+    yield "matmul_add", op.MatMul(a, w(4, 4)) + w(4)
+    yield "batched_matmul_add", op.MatMul(batch, w(4, 4)) + w(4)
+    yield "matmul_residual", op.MatMul(a, w(4, 4)) + b
+    yield "matmul_mul", op.MatMul(a, w(4, 4)) * w(4)
+    yield "matmul_scale", op.MatMul(a, b) / 2.0
+    yield "scale_matmul", op.MatMul(a * 0.5, b)
+    yield "matmul_matmul", op.MatMul(op.MatMul(a, w(4, 4)), w(4, 4))
+    yield "matmul_bn", batch_norm(op.MatMul(a, w(4, 4)))
+    yield "matmul_slice", op.MatMul(op.Slice(batch, [0], [2], [1]), w(4, 4))
+    yield "gemm_bn", batch_norm(gemm(a))
+    yield "gemm_mul", gemm(a, transB=1) * w(4)
+    yield "gemm_add", gemm(a, transB=1) + w(4)
+    yield "gemm_reshape_mul", op.Reshape(gemm(a, transB=1), [2, 2, 4]) * w(4)
+    yield "gemm_reshape_add", op.Reshape(gemm(a, transB=1), [2, 2, 4]) + w(4)
+    yield "gemm_no_bias_add", op.Gemm(a, w(4, 4)) + w(4)
+    yield "gemm_sum", op.Sum(op.Gemm(a, w(4, 4)), b)
+    yield "gemm_activation", op.LeakyRelu(gemm(a))
+    yield "gemm_zero_bias", op.Gemm(a, w(4, 4), [0.0] * 4)
+    yield "gemm_transpose", op.Transpose(op.Gemm(a, b), perm=[1, 0])
+    yield "transpose_gemm", gemm(op.Transpose(a, perm=[1, 0]))
+    yield "transpose_second_gemm", op.Gemm(a, op.Transpose(b, perm=[1, 0]))
+    yield "transpose_second_matmul", op.MatMul(a, op.Transpose(b, perm=[1, 0]))
+    yield "transpose_matmul", op.MatMul(op.Transpose(a, perm=[1, 0]), b)
+    yield "batched_transpose_matmul", op.MatMul(x(4, 4, 4), op.Transpose(x(4, 4, 4), perm=[0, 2, 1]))
+    yield "reshape_matmul_reshape", op.Reshape(op.MatMul(op.Reshape(batch, [8, 4]), w(4, 4)), [2, 4, 4])
+    both = op.MatMul(op.Reshape(x(1, 2, 4, 4), [2, 4, 4]), op.Reshape(x(1, 2, 4, 4), [2, 4, 4]))
+    yield "reshapes_matmul_reshape", op.Reshape(both, [1, 2, 4, 4])
+    yield "three_projections", [op.Relu(op.MatMul(batch, w(4, 4))) for _ in range(3)]
+    yield "einsum", op.Einsum(batch, x(2, 4, 4), equation="bij,bjk->bik")
+
+
+def activations() -> Graphs:
+    a = x(4, 4, 4)
+    yield "relu_clip", op.Clip(op.Relu(a), -0.5, 1.0)
+    yield "clip_relu", op.Relu(op.Clip(a, -0.5, 1.0))
+    yield "clip_clip", op.Clip(op.Clip(a, -1.0, 1.0), -0.5, 1.5)
+    yield "relu_relu", op.Relu(op.Relu(a))
+    yield "floor_floor", op.Floor(op.Floor(a)) * a
+    yield "neg_neg", op.Neg(op.Neg(a)) * a
+    yield "min_min", op.Min(op.Min(a, 1.0), 0.5)
+    yield "max_max", op.Max(op.Max(a, -1.0), 0.5)
+    yield "min_max", op.Max(op.Min(a, 1.0), -0.5)
+    yield "max_min", op.Min(op.Max(a, -0.5), 1.0)
+    yield "softmax_log", op.Log(op.Softmax(a, axis=2))
+    yield "exp_argmax", op.ArgMax(op.Exp(a), axis=1)
+    yield "softmax_argmax", op.ArgMax(op.Softmax(a, axis=1), axis=1)
+    yield "add_softmax", op.Softmax(a + x(4, 4))
+    yield "silu", a * op.Sigmoid(a * 1.702)
+    yield "hard_swish", a * op.Clip(a + 3.0, 0.0, 6.0) / 6.0
+    yield "hard_sigmoid", op.Clip(a + 3.0, 0.0, 6.0) / 6.0
+    yield "hard_sigmoid_mul", a * op.HardSigmoid(a, alpha=1 / 6, beta=0.5)
+    erf = op.Erf(a / math.sqrt(2)) + 1.0
+    yield "gelu", AtOpset(20, a * erf * 0.5)
+    yield "gelu_half_first", AtOpset(20, a * 0.5 * erf)
+    yield "gelu_half_inside", AtOpset(20, a * (erf * 0.5))
+    yield "gelu_by_mul", AtOpset(20, a * (op.Erf(a * math.sqrt(0.5)) + 1.0) * 0.5)
+    biased = a + w(4)
+    yield "bias_gelu", biased * (op.Erf(biased / math.sqrt(2)) + 1.0) * 0.5
+    tanh = op.Tanh((a + a**3.0 * 0.044715) * math.sqrt(2 / math.pi)) + 1.0
+    yield "gelu_tanh", AtOpset(20, a * 0.5 * tanh)
+    yield "not_where", op.Where(op.Not(op.Less(a, 0.5)), a, x(4, 4, 4))
+    yield "not_not", op.Not(op.Not(x(4, dtype="bool")))
+
+
+def norms() -> Graphs:
+    a = x(4, 4, 4)
+    centred = a - op.ReduceMean(a, [-1])
+    deviation = op.Sqrt(op.ReduceMean(centred**2.0, [-1]) + 1e-5)
+    yield "layer_norm", centred / deviation * w(4) + w(4)
+    yield "layer_norm_by_reciprocal", centred * op.Reciprocal(deviation)
+    yield "layer_norm_by_mul", centred / op.Sqrt(op.ReduceMean(centred * centred, [-1]) + 1e-5) * w(4)
+    yield "rms_norm", AtOpset(23, a / op.Sqrt(op.ReduceMean(a**2.0, [-1]) + 1e-5) * w(4))
+    yield "skip_layer_norm", op.LayerNormalization(a + w(4) + x(4, 4, 4), w(4), w(4))
+    yield "layer_norm_affine", op.LayerNormalization(a, w(4), w(4)) * w(4) + w(4)
+    for reduce in ("ReduceSum", "ReduceMean", "ReduceMax"):
+        reduced = getattr(op, reduce)(x(4, 4, 4), [1], keepdims=0)
+        yield f"{reduce.lower()}_unsqueeze", op.Unsqueeze(reduced, [1])
+    yield "reduce_squeeze", op.Squeeze(op.ReduceSum(a, [1]), [1])
+
+
+def views() -> Graphs:
+    cube, ones = x(3, 3, 3), x(1, 3, 1, 3)
+    turned = op.Transpose(cube, perm=[1, 2, 0])
+    yield "transpose_transpose", op.Transpose(turned, perm=[0, 2, 1])
+    yield "transpose_cancelled", op.Relu(op.Transpose(turned, perm=[2, 0, 1]))
+    for name, between in {
+        "relu": op.Relu(turned),
+        "add": turned + w(3),
+        "softmax": op.Softmax(turned, axis=1),
+        "reduce": op.ReduceSum(turned, [1]),
+        "pad": op.Pad(turned, [0, 1, 0, 0, 1, 2]),
+        "slice": op.Slice(turned, [0], [2], [1]),
+        "concat": op.Concat(turned, op.Transpose(x(3, 3, 3), perm=[1, 2, 0]), axis=1),
+        "tile": op.Tile(turned, [1, 2, 1]),
+        "argmax": op.ArgMax(turned, axis=1),
+    }.items():
+        yield f"transpose_{name}_transpose", op.Transpose(between, perm=[2, 0, 1])
+    yield "transpose_of_ones", op.Transpose(ones, perm=[1, 0, 2, 3])
+    split = op.Reshape(op.Transpose(x(2, 4, 6), perm=[0, 2, 1]), [2, 2, 3, 4])
+    yield "transpose_reshape_transpose", op.Transpose(split, perm=[0, 3, 1, 2])
+    yield "transpose_unsqueeze_transpose", op.Transpose(op.Unsqueeze(turned, [0]), perm=[0, 3, 1, 2])
+    squeezed = op.Squeeze(op.Transpose(ones, perm=[3, 0, 1, 2]), [1])
+    yield "transpose_squeeze_transpose", op.Transpose(squeezed, perm=[1, 2, 0])
+    yield "reshape_reshape", op.Reshape(op.Reshape(x(2, 3, 4), [6, 4]), [3, 2, 4])
+    yield "flatten_reshape", op.Reshape(op.Flatten(x(2, 3, 4), axis=2), [-1, 2])
+    yield "squeeze_reshape", op.Reshape(op.Squeeze(x(4)), [-1])
+    yield "flatten", op.Flatten(x(2, 3, 4))
+    yield "squeeze_squeeze", op.Squeeze(op.Squeeze(ones, [0]), [1])
+    yield "unsqueeze_unsqueeze", op.Unsqueeze(op.Unsqueeze(x(3, 3), [0]), [2])
+    yield "squeeze_unsqueeze", op.Relu(op.Unsqueeze(op.Squeeze(ones, [2]), [2]))
+    yield "unsqueeze_squeeze", op.Relu(op.Squeeze(op.Unsqueeze(ones, [1]), [1]))
+    yield "unsqueeze_constant", cube + op.Unsqueeze(w(3), [1])
+    yield "expand_add", op.Expand(x(3, 1), [3, 3]) + cube
+    yield "cast_cast", op.Cast(op.Cast(cube, to=DOUBLE), to=HALF)
+    yield "cast_through_float", op.Cast(op.Cast(x(4, 4, dtype="int32"), to=FLOAT), to=HALF)
+    yield "cast_round_trip", op.Relu(op.Cast(op.Cast(cube, to=DOUBLE), to=FLOAT))
+    yield "cast_integers", op.Cast(op.Cast(x(4, 4, dtype="int32"), to=INT64), to=INT32)
+    blocks, channels = op.Reshape(x(1, 2, 4, 4), [1, 2, 2, 2, 2, 2]), x(1, 8, 2, 2)
+    for order, gather, scatter in (
+        ("dcr", [0, 3, 5, 1, 2, 4], [0, 3, 4, 1, 5, 2]),
+        ("crd", [0, 1, 3, 5, 2, 4], [0, 1, 4, 2, 5, 3]),
+    ):
+        yield f"space_to_depth_{order}", op.Reshape(op.Transpose(blocks, perm=gather), [1, 8, 2, 2])
+        spread = op.Transpose(op.Reshape(channels, [1, 2, 2, 2, 2, 2]), perm=scatter)
+        yield f"depth_to_space_{order}", op.Reshape(spread, [1, 2, 4, 4])
+    yield "space_depth_space", op.Relu(op.DepthToSpace(op.SpaceToDepth(image(), blocksize=2), blocksize=2))
+    yield "depth_space_depth", op.Relu(op.SpaceToDepth(op.DepthToSpace(image(), blocksize=2), blocksize=2))
+
+
+def slices() -> Graphs:
+    a, b, picture = x(4, 4, 4), x(4, 4, 4), image()
+    yield "slice_slice", op.Slice(op.Slice(a, [1], [3], [0], [1]), [0], [2], [1], [1])
+    yield "slice_slice_one_axis", op.Slice(op.Slice(a, [1], [4], [1]), [1], [3], [1])
+    yield "slice_slice_open", op.Slice(op.Slice(x(4, "length"), [1], [END], [1]), [0], [2], [1])
+    yield "slice_halves", [op.Slice(a, [0], [2], [2]), op.Slice(a, [2], [4], [2])]
+    phases = [op.Slice(picture, [i, j], [END, END], [2, 3], [2, 2]) for i in (0, 1) for j in (0, 1)]
+    yield "slices_concat", op.Concat(*phases, axis=1)
+    yield "concat_concat", op.Concat(op.Concat(a, b, axis=1), x(4, 4, 4), axis=1)
+    yield "concat_empty", op.Concat(a, const(np.zeros((4, 0, 4)), "float32"), b, axis=1)
+    yield "split_concat", op.Relu(op.Concat(*op.Split(a, [2, 2], axis=1).parts(2), axis=1))
+    yield "gathers", [op.Gather(x3, index, axis=1) for x3 in [x(2, 3, 4)] for index in range(3)]
+    yield "gather_range", op.Gather(a, op.Range(0, 2, 1), axis=1)
+    yield "gather_unsqueeze", op.Unsqueeze(op.Gather(a, 1, axis=1), [1])
+    yield "scatter_everything", op.ScatterND(a, [[0], [1], [2], [3]], b)
+
+
+def shapes() -> Graphs:
+    a, open_ = x(2, 3, 4), x("batch", 3, 4)
+    batch = op.Unsqueeze(op.Gather(op.Shape(open_), 0), [0])
+    yield "shape", op.Shape(op.Relu(a))
+    yield "size", op.Size(op.Relu(a))
+    yield "shape_gather", op.Gather(op.Shape(open_), 1)
+    yield "shape_slice", op.Slice(op.Shape(open_), [1], [3])
+    yield "shape_of_cast", op.Shape(op.Cast(open_, to=INT32))
+    yield "shape_of_transpose", op.Shape(op.Transpose(open_, perm=[1, 2, 0]))
+    yield "reshape_by_shape", op.Reshape(op.Relu(open_), op.Concat(batch, [2], [6], axis=0))
+    yield "reshape_by_product", op.Reshape(open_, op.Concat(batch * [3], [4], axis=0))
+    yield "reshape_as", op.Reshape(x("batch", 12), op.Shape(open_))
+    sizes = [op.Unsqueeze(op.Gather(shape, index), [0]) for shape in [op.Shape(open_)] for index in range(3)]
+    yield "reshape_to_own_sizes", op.Relu(op.Reshape(open_, op.Concat(*sizes, axis=0)))
+    yield "expand_as", op.Relu(op.Expand(open_, op.Shape(open_)))
+    filled = op.ConstantOfShape(op.Shape(open_), value=np.array([1.5], np.float32))
+    yield "cast_constant_of_shape", op.Cast(filled, to=INT32)
+    yield "fold_chain", a + op.Cast(op.Transpose(op.Reshape(op.Range(0, 12, 1), [4, 3])), to=FLOAT)
+    yield "fold_reduce", a + op.ReduceMean(w(3, 4), [0])
+
+
+def no_ops() -> Graphs:
+    a = op.Add(x(3, 3), x(3, 3))
+    for name, same in {
+        "identity": op.Identity(a),
+        "dropout": op.Dropout(a),
+        "cast": op.Cast(a, to=FLOAT),
+        "cast_like": op.CastLike(a, w(1)),
+        "reshape": op.Reshape(a, [3, 3]),
+        "flatten": op.Flatten(a),
+        "expand": op.Expand(a, [3, 3]),
+        "tile": op.Tile(a, [1, 1]),
+        "transpose": op.Transpose(a, perm=[0, 1]),
+        "pad": op.Pad(a, [0, 0, 0, 0]),
+        "slice": op.Slice(a, [0], [END], [1], [1]),
+        "concat": op.Concat(a, axis=0),
+        "split": op.Split(a, [3]),
+        "sum": op.Sum(a),
+        "where": op.Where([True], a, x(3, 3)),
+        "reduce": op.ReduceSum(a, noop_with_empty_axes=1),
+        "resize": op.Resize(a, None, [1.0, 1.0]),
+    }.items():
+        yield f"no_op_{name}", op.Neg(same)
+    yield "no_op_pool", op.Sigmoid(op.MaxPool(image(), kernel_shape=[1, 1]))
+    yield "no_op_and", op.Not(op.And(op.Less(a, 0.0), [True]))
+    yield "no_op_or", op.Not(op.Or(op.Less(a, 0.0), [False]))
+    yield "identity_of_input", op.Identity(x(3, 3))
+
+
+def flow() -> Graphs:
+    a = x(4, 4)
+    inner = op.Neg(a)
+
+    def branch(condition: Any, first: Term, second: Term) -> Term:
+        then, otherwise = Body((first,), outer=(inner,)), Body((second,), outer=(inner,))
+        return op.If(condition, then_branch=then, else_branch=otherwise)
+
+    yield "constant_if", op.Relu(branch(True, inner + w(4), inner * w(4)))
+    yield "if_identity", branch(x(dtype="bool"), op.Identity(inner), op.Relu(op.Relu(inner)))
+    flag = x(dtype="bool")
+    yield "two_ifs", branch(flag, op.Relu(inner), op.Abs(inner)) - branch(flag, op.Tanh(inner), op.Abs(inner))
+    step, going, carried = x(dtype="int64"), x(dtype="bool"), x(4, 4)
+    # It ends by itself, whatever becomes of its trip count.
+    body = Body((op.Less(step, 3), op.Tanh(carried * 1.0 + inner)), (step, going, carried), (inner,))
+    yield "loop", op.Loop(3, True, a, body=body)
+    yield "same_attributes", op.Softmax(a, axis=0) - op.Softmax(a, axis=0) * a
+    yield "same_float_attributes", op.LeakyRelu(a, alpha=0.25) + op.LeakyRelu(a, alpha=0.25)
+    yield "same_optional_inputs", op.Clip(a, None, 0.5) + op.Clip(a, None, 0.5)
+    yield "two_random_draws", op.RandomUniformLike(a) - op.RandomUniformLike(a)
+    yield "random_from_constant", a + op.RandomNormalLike(w(4, 4))
+    yield "two_dropouts", op.Dropout(a, 0.5, False) - op.Dropout(a, 0.5, False)
+
+
+def lone_ops() -> Graphs:
+    """Common ops, twice in a row or alone, for a pass that merges, lowers or replaces one of them."""
+    a, picture = x(4, 4, 4), image()
+    for type in UNARY_OPS:
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a,)),))
+    for type in (f"Reduce{name}" for name in REDUCTIONS):
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, [2])), [1]))
+    for type in ("MaxPool", "AveragePool", "LpPool"):
+        window = {"kernel_shape": [2, 2]}
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (picture,), window),), window)
+    for type in ("Sub", "Div", "Pow"):
+        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, 2.0)), 4.0))
+    for type in ("Equal", "Greater", "GreaterOrEqual", "LessOrEqual"):
+        yield f"not_{type.lower()}", op.Not(Call(type, (op.Round(a), 1.0)))
+    yield "conv_twice", conv(conv(picture))
+    yield "exp_log", op.Log(op.Exp(a))
+    yield "neg_abs", op.Abs(op.Neg(a))
+    yield "square_sqrt", op.Sqrt(op.Abs(a) ** 2.0)
+    indices = const(np.arange(16).reshape(1, 4, 4) % 3, "int64")
+    grid = const(np.linspace(-1.2, 1.2, 36).reshape(2, 3, 3, 2))
+    for call in (
+        op.PRelu(picture, w(4, 1, 1)),
+        op.InstanceNormalization(picture, w(4), w(4)),
+        op.LRN(picture, size=3),
+        op.ArgMin(a),
+        op.CumSum(a, 1),
+        op.TopK(a, [2]),
+        op.Mean(a, x(4, 4, 4)),
+        op.Mod(x(4, 4, dtype="int64"), [3]),
+        op.GatherElements(a, indices),
+        op.GatherND(a, [[0, 1], [1, 2], [2, 0], [3, 3]]),
+        op.ScatterElements(a, indices, x(1, 4, 4)),
+        op.OneHot(x(4, dtype="int64"), 9, [0.5, 2.0]),
+        op.GridSample(picture, grid),
+    ):
+        yield call.type.lower(), call
+    yield "gelu_op", AtOpset(20, op.Gelu(a))

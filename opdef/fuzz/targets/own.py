@@ -1,0 +1,175 @@
+"""Passes written with opdef, and a user's function or command."""
+
+import inspect
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable, Collection, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from opdef.errors import InputError
+from opdef.fuzz.case import Mode
+from opdef.fuzz.stored import Stored
+from opdef.fuzz.targets.base import MODES, Applied, Hung, Target
+from opdef.graph import Model
+from opdef.rewrite import Pass, Rule, apply_passes
+
+_FIRST_CALL_SECONDS = 10
+
+
+class Passes(Target):
+    def __init__(self, name: str, passes: Sequence[Pass], reference: str | None, dialect: str | None) -> None:
+        self.name, self._passes, self._reference = name, passes, reference
+        # The built-in rules all fire on built-in graphs.
+        self.rules = [rule for one in passes for rule in one.rules if not _is_built_in(rule)]
+        self.version = "" if self.rules else version("opdef")
+        dialects = {one for member in passes for one in member.dialects if dialect in (None, one)}
+        if not dialects:
+            raise InputError(f"{name} has no pass{f' for {dialect}' if dialect else ''}")
+        self.modes = tuple(mode for one in sorted(dialects) for mode in MODES[one])
+
+    def passes(self, stored: Stored, mode: Mode) -> list[str]:
+        rules = [rule.name for one in self._passes if mode.dialect in one.dialects for rule in one.rules]
+        return list(dict.fromkeys(rules))
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        passes = [
+            Pass(one.name, [rule for rule in one.rules if rule.name not in skip]) for one in self._passes
+        ]
+        outcome = apply_passes(stored.load(), passes)
+        fired = tuple(dict.fromkeys(rewrite.rule for rewrite in outcome.rewrites))
+        return Applied(Stored.of(outcome.model) if fired else None, fired, fired)
+
+    def script(self) -> str | None:
+        return self._reference and (
+            "import opdef\nfrom opdef.passes import find_passes\nfrom opdef.rewrite import apply_passes\n\n"
+            f"opdef.save(apply_passes(opdef.load(path), find_passes({self._reference!r})).model, result)"
+        )
+
+
+def _is_built_in(rule: Rule) -> bool:
+    return rule.body.__module__.startswith("opdef.passes.")
+
+
+class Function(Target):
+    """It gets an `onnx.ModelProto`, or else an opdef Model. It returns one too, or changes it in place."""
+
+    timeout = 5.0
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], lookup: str | None, dialect: str | None
+    ) -> None:
+        self.name, self.modes = name, MODES[dialect or "onnx"]
+        self._function, self._lookup = function, lookup
+        self.takes_proto = dialect != "paddle" and not _asks_for_model(name, function)
+
+    def settle(self, simplest: Stored) -> None:
+        """With no annotation, only trying tells that the function wants an opdef Model.
+
+        It also lets the function import what it needs, before any call of it is timed.
+        """
+
+        def try_both() -> None:
+            if not (self.takes_proto and self._takes(simplest.proto())) and self._takes(simplest.load()):
+                self.takes_proto = False
+
+        if _comes_back(try_both):
+            try_both()
+
+    def _takes(self, model: object) -> bool:
+        try:
+            self._function(model)
+        except (Exception, SystemExit):
+            return False
+        return True
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        given = stored.proto() if self.takes_proto else stored.load()
+        returned = self._function(given)
+        model = given if returned is None else returned
+        if not isinstance(model, Model) and type(model).__name__ != "ModelProto":
+            raise TypeError(f"it returned a {type(model).__name__}, not a model")
+        return self.rewritten(
+            stored, Stored.of(model) if isinstance(model, Model) else Stored.of_proto(model)
+        )
+
+    def script(self) -> str | None:
+        if self._lookup is None:
+            return None
+        library = "onnx" if self.takes_proto else "opdef"
+        return (
+            f"{'' if self.takes_proto else 'import opdef'}\n{self._lookup}\n"
+            f"model = {library}.load(path)\n{library}.save(function(model) or model, result)"
+        ).lstrip()
+
+
+def _comes_back(call: Callable[[], None]) -> bool:
+    """Whether the call, made in a child, neither ends the process nor hangs."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGUSR1
+    try:
+        signal.alarm(_FIRST_CALL_SECONDS)
+        call()
+        signal.raise_signal(signal.SIGUSR1)  # any exit status could be the function's own
+    finally:
+        os._exit(0)
+
+
+def _asks_for_model(name: str, function: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(function)
+        signature.bind(None)
+    except ValueError:  # a built-in function may have no signature
+        return False
+    except TypeError as error:
+        raise InputError(f"{name} cannot be called with a model alone: {error}") from None
+    annotation = next(iter(signature.parameters.values())).annotation
+    return annotation is Model or str(annotation).rpartition(".")[2] == "Model"
+
+
+class Command(Target):
+    """Run with no shell. `{input}` and `{output}` stand for the two paths, which otherwise come last."""
+
+    batch, patience, timeout = 1, 12, 10.0
+
+    def __init__(self, line: str, dialect: str | None) -> None:
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise InputError(f"cannot split the command {line!r}: {error}") from None
+        if not words or not shutil.which(words[0]):
+            raise InputError(f"cannot find the program of the command {line!r}")
+        missing = [mark for mark in ("{input}", "{output}") if mark not in line]
+        self.name, self.modes = line, MODES[dialect or "onnx"]
+        self._words = words + missing
+
+    @property
+    def deadline(self) -> float:
+        return self.timeout + 2  # `apply` stops the command first
+
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+        with stored.on_disk() as path:
+            result = path.with_stem("result")
+            words = [
+                word.replace("{input}", str(path)).replace("{output}", str(result)) for word in self._words
+            ]
+            try:
+                done = subprocess.run(words, capture_output=True, timeout=self.timeout, check=False)
+            except subprocess.TimeoutExpired:
+                raise Hung(f"no result after {self.timeout:g} seconds") from None
+            if done.returncode or not result.is_file():
+                last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                ending = f"exited with status {done.returncode}" if done.returncode else "wrote no model"
+                raise RuntimeError(f"the command {ending}: {last_words}".rstrip(": "))
+            return self.rewritten(stored, Stored.read(result, stored.format))
+
+    def script(self) -> str:
+        return (
+            f"import subprocess\n\nwords = {self._words!r}\n"
+            'words = [w.replace("{input}", str(path)).replace("{output}", str(result)) for w in words]\n'
+            f"subprocess.run(words, cwd={str(Path.cwd())!r}, check=True, timeout={self.timeout!r})"
+        )
