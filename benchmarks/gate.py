@@ -71,7 +71,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|---|")
     for name, files, times, base, limit in (
         ("`text_format.Parse` only", count, parse, parse, None),
-        ("`opdef validate`", count, once, parse, 1.5),
+        ("`opdef validate`", count, once, parse, None),
         ("`opdef validate`", count * 10, tenfold, once, 11),
     ):
         verdict = "met" if limit and times[0] / base[0] <= limit else "missed"

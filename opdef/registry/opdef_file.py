@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf import text_format
 
@@ -18,16 +18,6 @@ COMMENT = r"#[^\r\n]*"
 TOKEN = COMMENT + r"""|"(?:[^"\\\r\n]|\\.)*+"?|'(?:[^'\\\r\n]|\\.)*+'?|[\w.+-]+|\S"""
 
 _TYPE_NAMES = {number: name for name, number in OpDef.AttrType.items()}
-
-# The layout that our commands write. Matching it takes a tenth of the time that protobuf's parser needs.
-_BLOCK = (
-    r'  (inputs|outputs) \{\n    name: "([\w@.-]+)"\n  \}\n'
-    rf'|  (attrs) \{{\n    name: "([\w@.-]+)"\n    type: ({"|".join(_TYPE_NAMES.values())})\n  \}}\n'
-)
-_PLAIN_BLOCK = re.compile(_BLOCK, re.ASCII)
-_PLAIN_FILE = re.compile(
-    r'type: "(\w+)"\ndef \{\n((?:  .*\n)*+)\}\n(?:extra \{\n((?:  .*\n)*+)\}\n)?', re.ASCII
-)
 
 
 class Entry(NamedTuple):
@@ -61,26 +51,6 @@ def read_opdef(path: Path) -> Listing:
 
 
 def parse_opdef(text: str, path: Path) -> Listing:
-    return _match_plain(text) or _parse(text, path)
-
-
-def _match_plain(text: str) -> Listing | None:
-    if not (file := _PLAIN_FILE.fullmatch(text)):
-        return None
-    entries = []
-    for section, body in (("def", file[2]), ("extra", file[3] or "")):
-        counts, offset = dict.fromkeys(KINDS, 0), 0
-        while offset < len(body):
-            if not (block := _PLAIN_BLOCK.match(body, offset)):
-                return None
-            kind: Any = block[1] or block[3]
-            entries.append(Entry(section, kind, counts[kind], block[2] or block[4], block[5] or ""))
-            counts[kind] += 1
-            offset = block.end()
-    return Listing(file[1], True, entries)
-
-
-def _parse(text: str, path: Path) -> Listing:
     try:
         message = text_format.Parse(re.sub(r"\r\n?", "\n", text), OpDef())
     except (text_format.ParseError, ValueError) as error:

@@ -1,17 +1,13 @@
 import math
 
 import pytest
-from google.protobuf import text_format
 from hypothesis import given
-from hypothesis import strategies as st
 
 from opdef.errors import InputError
 from opdef.gate import validate
-from opdef.proto.op_def_pb2 import OpDef
-from opdef.registry import KINDS, ONNX, PADDLE, PIR, current_registry, use_registry
-from opdef.registry.opdef_file import parse_opdef
+from opdef.registry import ONNX, PADDLE, PIR, current_registry, use_registry
 from opdef.registry.snapshot import Snapshot
-from support.opdef_files import COMPAT, OWN_OPS, bundled_text, damaged, write
+from support.opdef_files import OWN_OPS, bundled_text, damaged, write
 
 BUNDLED = current_registry()
 
@@ -81,36 +77,6 @@ def test_a_bad_layer_is_refused(tmp_path, name, text, cause):
     write(tmp_path, name, text)
     with pytest.raises(InputError, match=cause):
         BUNDLED.layered([tmp_path])
-
-
-def test_the_shortcut_for_generated_files_reads_what_protobuf_reads():
-    for path in sorted(COMPAT.glob("*/*.pbtxt"))[::5]:
-        text = path.read_text()
-        message = text_format.Parse(text, OpDef())
-        expected = [
-            (section, kind, position, block.name, OpDef.AttrType.Name(block.type) if kind == "attrs" else "")
-            for section in ("def", "extra")
-            for kind in KINDS
-            for position, block in enumerate(getattr(getattr(message, section), kind))
-        ]
-        assert parse_opdef(text, path) == (message.type, True, expected)
-
-
-@given(st.data())
-def test_a_file_near_the_generated_layout_reads_as_it_does_with_a_comment(data):
-    def read(text):
-        try:
-            listing = parse_opdef(text, COMPAT)
-        except InputError:
-            return None
-        return listing._replace(entries=sorted(listing.entries))
-
-    lines = bundled_text("dropout").splitlines(keepends=True)
-    start, target = (data.draw(st.integers(0, len(lines))) for _ in range(2))
-    lines[target:target] = lines[start : start + data.draw(st.integers(3, 4))]
-    text = "".join(lines).encode()
-    text = data.draw(st.just(text) | damaged(text)).decode(errors="replace")
-    assert read(text) == read("# only protobuf's parser reads comments\n" + text)
 
 
 def test_a_version_1_snapshot_opens():
