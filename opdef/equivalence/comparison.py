@@ -100,7 +100,7 @@ class Comparison:
             differences = self._compare(expected, actual)
             for site in _failing(differences):
                 if site.name in self._steps and differences[site].share <= MAX_FLIPS:
-                    differences[site] = Difference(True, 0.0)
+                    differences[site] = Difference()
         if _failing(differences) and not self.same_names:
             self.reused.update(self._renamed(differences, inputs, expected, handed))
             differences = {site: one for site, one in differences.items() if site not in self.reused}
