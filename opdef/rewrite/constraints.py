@@ -9,11 +9,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opdef.graph import Value
+
+if TYPE_CHECKING:
+    from opdef.rewrite.view import NodeView
 
 # What a pattern has matched so far: a view of a node for each guard, and a Value for each `Same`.
 Bindings = Mapping[Any, Any]
@@ -24,6 +27,7 @@ _SHOWN_ELEMENTS = 8
 class Context(NamedTuple):
     default: Any = None  # the item's default
     bindings: Bindings | None = None  # None when one node is judged alone
+    view: NodeView | None = None  # the node that has the item
 
 
 class Constraint:

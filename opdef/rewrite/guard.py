@@ -115,7 +115,9 @@ class OpCompat(Guard):
         missing = []
         for known in self.ops:
             op = (registry or current_registry()).op(known.domain, known.type) or known
-            items = filter(None, (_resolve(op, None, key) for key in self.constraints))
+            # A name can be an attribute in one version and an input in another, as Split's `split` is.
+            versions = [None, *(schema.since for schema in op.schemas)]
+            items = filter(None, (_resolve(op, one, key) for key in self.constraints for one in versions))
             answered = {spelling for item in items for spelling in op.spellings(item.key)}
             missing += [
                 (op.type, *key) for key in op.def_items if key not in answered and self._sees(op, key)
@@ -146,7 +148,7 @@ class OpCompat(Guard):
             yield Reason.at(node, f"version {self.since} or later", "its version", str(node.version))
         yield from objections(node, view.op)
         for item, constraint in self._plan(view.op, node.version).tests:
-            actual, context = view.actual(item), Context(item.default, bindings)
+            actual, context = view.actual(item), Context(item.default, bindings, view)
             if not constraint.accepts(actual, context):
                 wanted, found = constraint.wanted(actual, context), constraint.found(actual, context)
                 yield Reason.at(node, wanted, item.name, found)

@@ -32,10 +32,11 @@ def resolve(op: Op, version: int | None, key: Key) -> Item | None:
 
 @lru_cache(maxsize=16384)
 def resolve_operand(op: Op, version: int | None, name: str, first: Kind) -> Item | None:
-    """The input or attribute called `name`, looking among `first` before the other kind."""
-    return resolve(op, version, (first, name)) or resolve(
-        op, version, ("attrs" if first == "inputs" else "inputs", name)
-    )
+    """The input or attribute called `name`: this version's own if it has one, `first` if it has both."""
+    kinds: tuple[Kind, Kind] = (first, "attrs" if first == "inputs" else "inputs")
+    items = [item for kind in kinds if (item := resolve(op, version, (kind, name)))]
+    schema = op.schema(version) or op.schemas[-1]
+    return next((item for item in items if item.key in schema.items), items[0] if items else None)
 
 
 class NodeView:
