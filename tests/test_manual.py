@@ -44,7 +44,7 @@ def test_the_code_and_commands_work_as_written(page, tmp_path, monkeypatch):
     monkeypatch.setattr("opdef.runtime.dispatch._REGISTERED", {})  # a page registers a kernel
     namespace = {"__name__": "manual"}
     for language, body in blocks(page):
-        if named := re.match(r"(?:#|//) (\S+\.(?:pbtxt|toml|json|onnxtxt|py))\n", body):
+        if named := re.match(r"(?:#|//) (\S+\.(?:pbtxt|toml|json|onnxtxt|py|cc))\n", body):
             path = tmp_path / named[1]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(body[named.end() :], "utf-8")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,9 @@ from opdef.graph.dialect import Dialect, UnaryOp
 from opdef.registry import ONNX
 
 if TYPE_CHECKING:
+    from opdef.files import Content
     from opdef.graph import MetaTensor, Model, Node
+    from opdef.graph.conformance import Violation
     from opdef.registry import Op
 
 
@@ -23,6 +26,7 @@ class Onnx(Dialect):
     }
     oracle = "onnxruntime"
     version_word = "opset"
+    boolean_attributes = False
     model_message, node_message = "ModelProto", "NodeProto"
     parts = {
         "passes": "opdef.passes.onnx",
@@ -43,6 +47,21 @@ class Onnx(Dialect):
         from opdef.graph.onnx import write
 
         write(model, path)
+
+    def contents(self, model: Model, path: Path) -> Mapping[Path, Content]:
+        from opdef.graph.onnx.storage import contents
+
+        return contents(model, path)
+
+    def file_faults(self, model: Model) -> Iterable[tuple[Node, Violation]]:
+        from opdef.graph.onnx.validity import file_faults
+
+        return file_faults(model)
+
+    def engine_has(self, node: Node) -> bool:
+        from opdef.runtime.onnx.support import _onnxruntime_ops
+
+        return (node.domain, node.type) in _onnxruntime_ops()
 
     def from_proto(self, proto: Any) -> Model:
         from opdef.graph.onnx import from_proto

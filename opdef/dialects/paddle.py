@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from opdef.graph.dialect import Dialect, UnaryOp
 from opdef.registry import PADDLE, PIR
 
 if TYPE_CHECKING:
+    from opdef.files import Content
     from opdef.graph import MetaTensor, Model, Node
     from opdef.registry import Op
 
@@ -22,6 +24,7 @@ class Paddle(Dialect):
         "paddle": "opdef.runtime.paddle:PaddleInference",
     }
     oracle = "paddle"
+    lists_captures = True
     node_message = "OpDesc"
     parts = {
         "passes": "opdef.passes.paddle",
@@ -43,12 +46,17 @@ class Paddle(Dialect):
 
         write(model, path)
 
-    def is_model(self, path: Path) -> bool:
-        if path.suffix.lower() != ".json":
-            return super().is_model(path)
-        from opdef.graph.paddle.storage import is_pir
+    def contents(self, model: Model, path: Path) -> Mapping[Path, Content]:
+        from opdef.graph.paddle.storage import contents
 
-        return path.stem in ("model", "inference") or is_pir(path)
+        return contents(model, path)
+
+    def is_model(self, path: Path) -> bool:
+        if path.suffix.lower() not in ("", ".json"):
+            return super().is_model(path)
+        from opdef.graph.paddle.layouts import is_model
+
+        return is_model(path)
 
     def node_from_proto(self, proto: Any, version: int | None) -> Node:
         from opdef.graph.paddle import node_from_proto

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from opdef.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
+    from opdef.files import Content
+    from opdef.graph.conformance import Violation
     from opdef.graph.ir import Model, Node
     from opdef.graph.meta import MetaTensor
     from opdef.registry import Op
@@ -30,6 +33,9 @@ class Dialect(ABC):
     # The name of the engine whose results count as true.
     oracle: ClassVar[str] = "opdef"
     version_word: ClassVar[str] = "op version"
+    boolean_attributes: ClassVar[bool] = True  # or else True is written as the integer 1
+    # Whether an op with a body lists the outer values that the body uses among its own inputs.
+    lists_captures: ClassVar[bool] = False
     # The class names of the in-memory messages that `from_proto` and `node_from_proto` take.
     model_message: ClassVar[str | None] = None
     node_message: ClassVar[str | None] = None
@@ -58,6 +64,18 @@ class Dialect(ABC):
     def version_of(self, op: Op, model: Model) -> int | None:
         """The version at which a new node of this op would stand in the model; None if it cannot."""
         return model.versions.get(op.type, op.newest) if self.owns(op.domain) else None
+
+    def contents(self, model: Model, path: Path) -> Mapping[Path, Content] | None:
+        """What `write` would put in each file. With None, `write` is called in a scratch folder instead."""
+        return None
+
+    def file_faults(self, model: Model) -> Iterable[tuple[Node, Violation]]:
+        """What stops the file from loading, beyond what breaks its OpDefs."""
+        return ()
+
+    def engine_has(self, node: Node) -> bool:
+        """Whether its engine registers this op, though the registry lacks it."""
+        return False
 
     def is_model(self, path: Path) -> bool:
         """Whether a file that was found in a folder is the graph file of one of its models."""
@@ -89,6 +107,8 @@ _DIALECTS: dict[str, Dialect] = {}
 def register_dialect(dialect: Dialect) -> None:
     """Make a dialect known to `load`, `optimize`, `verify` and `probe`."""
     _DIALECTS[dialect.name] = dialect
+    dialect_of_format.cache_clear()
+    dialect_of_domain.cache_clear()
 
 
 def all_dialects() -> list[Dialect]:
@@ -108,6 +128,7 @@ def dialect_of(model: Model) -> Dialect:
     return dialect_of_format(model.format)
 
 
+@cache
 def dialect_of_format(format: str) -> Dialect:
     for dialect in all_dialects():
         if format in dialect.formats.values():
@@ -115,5 +136,6 @@ def dialect_of_format(format: str) -> Dialect:
     raise InputError(f"no dialect has the format {format!r}")
 
 
+@cache
 def dialect_of_domain(domain: str) -> Dialect:
     return next(dialect for dialect in all_dialects() if dialect.owns(domain))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from opdef.errors import OpdefError
 from opdef.graph import Graph, MetaTensor, Model, Node
-from opdef.graph.collector import collector_paused
 from opdef.infermeta import infer_model, infer_node
 from opdef.infermeta.support import sizes_are_hints
 from opdef.rewrite.errors import PassError, Refuse
@@ -62,7 +61,6 @@ def group_refusals(refusals: Iterable[Refusal]) -> list[list[Refusal]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-@collector_paused()
 def apply_passes(
     model: Model,
     passes: Iterable[Pass | Rule],
