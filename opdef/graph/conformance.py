@@ -2,14 +2,14 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
-from itertools import chain
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdef.graph.dialect import dialect_of, dialect_of_domain
 from opdef.graph.ir import Model, Node
-from opdef.registry import ONNX, PADDLE, PIR, Item, Kind, Legal, Op, Schema, current_registry
+from opdef.registry import Item, Kind, Legal, Op, Schema, current_registry
 from opdef.registry.schema import describe
 from opdef.registry.text import did_you_mean
 
@@ -34,7 +34,7 @@ def violations(node: Node) -> list[Violation]:
 
 
 def _unknown_version(op: Op, version: int) -> str:
-    unit = "op version" if op.domain in (PADDLE, PIR) else "opset"
+    unit = dialect_of_domain(op.domain).version_word
     if version > op.newest:
         return f"the model uses {unit} {version}, but the registry knows {op.type} only up to {op.newest}"
     return f"{op.type} exists only from {unit} {op.schemas[0].since}, but the model uses {version}"
@@ -42,25 +42,15 @@ def _unknown_version(op: Op, version: int) -> str:
 
 def model_violations(model: Model) -> Iterator[tuple[Node, Violation]]:
     """Those of every node, in nested graphs and local functions too. A call to such a function has none."""
-    functions = getattr(model.origin, "functions", ()) if model.dialect == "onnx" else ()
-    local = {(function.domain or ONNX, function.name) for function in functions}
+    dialect = dialect_of(model)
     # Suggestions for an unknown op are slow, and the same for all of its nodes.
     unknown: dict[tuple[str, str], list[Violation]] = {}
-    for node in chain(model.graph.walk(), *map(_function_nodes, functions)):
-        name = node.domain.removeprefix("function:"), node.type
-        if name not in local:
-            found = unknown.get(name) or violations(node)
-            if node.op is None:
-                unknown[name] = found
-            yield from ((node, violation) for violation in found)
-
-
-def _function_nodes(function: Any) -> Iterator[Node]:
-    from opdef.graph.onnx import node_from_proto
-
-    opsets = {opset.domain: opset.version for opset in function.opset_import}
-    for proto in function.node:
-        yield from node_from_proto(proto, opsets.get(proto.domain)).graph.walk()
+    for node in map(model.as_written, model.all_nodes()):
+        name = node.domain, node.type
+        if node.op is None and model.callee(node) is None and name not in unknown:
+            unknown[name] = [] if dialect.engine_has(node) else violations(node)
+        found = unknown.get(name, []) if node.op is None else violations(node)
+        yield from ((node, violation) for violation in found)
 
 
 def is_random(node: Node) -> bool:
@@ -167,7 +157,9 @@ def _missing(node: Node, op: Op, schema: Schema) -> Iterator[Violation]:
         if item.optional or item.extra or kind == "outputs" or name in node.inputs:
             continue
         # A body uses outer values directly, so its op may list none.
-        if kind == "inputs" and not (item.variadic and node.blocks and op.domain in (PADDLE, PIR)):
+        if kind == "inputs" and not (
+            item.variadic and node.blocks and dialect_of_domain(op.domain).lists_captures
+        ):
             yield Violation("missing-input", kind, name, f"input {name!r} is required")
         elif kind == "attrs" and not (
             name in node.attrs or name in node.blocks or item.key in op.extra_items
@@ -208,8 +200,7 @@ _ELEMENTS: dict[str, Callable[[Any], bool]] = {
 
 def _fits(value: Any, attr_type: str, op: Op) -> bool:
     if attr_type in _ELEMENTS:
-        # ONNX has no boolean attributes, and writes True as 1.
-        flag = attr_type == "INT" and op.domain not in (PADDLE, PIR) and _is_bool(value)
+        flag = attr_type == "INT" and _is_bool(value) and not dialect_of_domain(op.domain).boolean_attributes
         return flag or _ELEMENTS[attr_type](value)
     if isinstance(value, np.ndarray):
         value = value.ravel()[:1].tolist()

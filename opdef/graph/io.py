@@ -1,10 +1,11 @@
-"""Choosing the reader or writer for a path. Each format is imported only when it is needed."""
+"""Choosing the dialect that reads or writes a path."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from opdef.errors import InputError, UnsupportedError
+from opdef.graph.dialect import Dialect, all_dialects, dialect_of
 from opdef.graph.ir import Model, Node
 
 if TYPE_CHECKING:
@@ -12,31 +13,32 @@ if TYPE_CHECKING:
 
     Source = str | os.PathLike[str] | onnx.ModelProto
 
-_SUFFIXES = {".pdmodel": "pdmodel", ".json": "pir", ".onnx": "onnx", ".onnxtxt": "onnx"}
-_EXPECTED = "a .pdmodel, a PIR .json, an .onnx, an .onnxtxt, or a folder holding one"
-_USUAL_STEMS = ("model", "inference")
+_USUAL_STEMS = ("model", "inference", "__model__")
 
 
 def load(source: "Source") -> Model:
     """Read a model file, the one model in a folder, or an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
-        if _message_name(source) != "ModelProto":
-            raise InputError(f"cannot load a {type(source).__name__}; expected a path or an onnx.ModelProto")
-        from opdef.graph.onnx import from_proto
-
-        return from_proto(source)
+        # By name, since the class belongs to a package that may be absent or slow to import.
+        name = type(source).__name__
+        for dialect in all_dialects():
+            if dialect.model_message == name:
+                return dialect.from_proto(source)
+        raise InputError(f"cannot load a {name}; expected a path or an onnx.ModelProto")
     path = Path(source)
     try:
         if path.is_dir():
             path = _model_in(path)
         if not path.is_file():
             raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file or folder'}")
-        format = _SUFFIXES.get(path.suffix.lower())
-        if format is None:
-            raise InputError(f"{path}: not a model; expected {_EXPECTED}")
-        return _package("onnx" if format == "onnx" else "paddle").read(path)
+        reader = _by_suffix(path) or next((one for one in all_dialects() if one.is_model(path)), None)
+        if reader is None:
+            raise InputError(f"{path}: not a model; expected a {_suffixes()} file, or a folder holding one")
+        model = reader.read(path)
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot read: {error.strerror or error}") from None
+    model.path = model.path or path
+    return model
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> Path:
@@ -45,7 +47,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     A folder, or a path with no suffix, gets `model.*` in the model's own format.
     """
     path = destination(model, path)
-    _package(model.dialect).write(model, path)
+    dialect_of(model).write(model, path)
     return path
 
 
@@ -56,62 +58,53 @@ def destination(model: Model, path: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"saving takes a Model, such as opdef.load gives or `result.model`, and a path; not {given}"
         )
+    own = dialect_of(model)
     is_folder = os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)  # noqa: PTH112 (never raises)
     path = Path(path)
     if is_folder or not path.suffix:
-        return path / f"model{next(suffix for suffix, name in _SUFFIXES.items() if name == model.format)}"
-    format = _SUFFIXES.get(path.suffix.lower())
-    if format is None:
-        raise InputError(f"{path}: no format has the suffix {path.suffix}; expected {_EXPECTED}")
-    if (format == "onnx") != (model.dialect == "onnx"):
-        own = ".onnx or .onnxtxt" if model.dialect == "onnx" else ".pdmodel or .json"
-        raise UnsupportedError(f"{path}: opdef does not convert between Paddle and ONNX; save it as {own}")
-    return path
+        return path / f"model{next(suffix for suffix, name in own.formats.items() if name == model.format)}"
+    if path.suffix.lower() in own.formats:
+        return path
+    other = _by_suffix(path)
+    if other is None:
+        raise InputError(f"{path}: no format has the suffix {path.suffix}; expected {_suffixes(own)}")
+    both = " and ".join(one.title for one in all_dialects() if one in (own, other))
+    raise UnsupportedError(f"{path}: opdef does not convert between {both}; save it as {_suffixes(own)}")
+
+
+def models_in(folder: Path) -> list[Path]:
+    """The graph files directly in a folder, in the order of their names."""
+    try:
+        files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("._"))
+        return [path for path in files if any(dialect.is_model(path) for dialect in all_dialects())]
+    except OSError as error:
+        raise InputError(f"{error.filename or folder}: cannot read: {error.strerror or error}") from None
 
 
 def node_from_proto(proto: Any, version: int | None = None) -> Node:
     """A lone node from an `onnx.NodeProto` or a Paddle `OpDesc`, at an opset or op version."""
-    name = _message_name(proto)
-    if name not in ("NodeProto", "OpDesc"):
-        raise InputError(f"expected an onnx.NodeProto or a Paddle OpDesc, not a {name}")
-    return _package("onnx" if name == "NodeProto" else "paddle").node_from_proto(proto, version)
+    name = type(proto).__name__
+    for dialect in all_dialects():
+        if dialect.node_message == name:
+            return dialect.node_from_proto(proto, version)
+    raise InputError(f"expected an onnx.NodeProto or a Paddle OpDesc, not a {name}")
 
 
-class _Package(Protocol):
-    def read(self, path: Path, /) -> Model: ...
-    def write(self, model: Model, path: Path, /) -> None: ...
-    def node_from_proto(self, proto: Any, version: int | None, /) -> Node: ...
+def _by_suffix(path: Path) -> Dialect | None:
+    return next((dialect for dialect in all_dialects() if path.suffix.lower() in dialect.formats), None)
 
 
-def _package(dialect: str) -> _Package:
-    if dialect == "onnx":
-        from opdef.graph import onnx
-
-        return onnx
-    from opdef.graph import paddle
-
-    return paddle
-
-
-def _message_name(message: object) -> str:
-    # By name, since the class belongs to a package that may be absent or slow to import.
-    return type(message).__name__
+def _suffixes(*dialects: Dialect) -> str:
+    *others, last = (suffix for dialect in dialects or all_dialects() for suffix in dialect.formats)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _model_in(folder: Path) -> Path:
-    models = sorted(path for path in folder.iterdir() if path.is_file() and _is_model(path))
+    models = models_in(folder)
     candidates = [path for path in models if path.stem in _USUAL_STEMS] or models
     if not candidates:
-        raise InputError(f"{folder}: holds no .pdmodel, PIR .json, .onnx or .onnxtxt file")
+        raise InputError(f"{folder}: holds no {_suffixes()} model")
     if len(candidates) > 1:
         names = ", ".join(path.name for path in candidates)
         raise InputError(f"{folder}: holds more than one model ({names}); name the file")
     return candidates[0]
-
-
-def _is_model(path: Path) -> bool:
-    if path.suffix.lower() != ".json":
-        return path.suffix.lower() in _SUFFIXES
-    from opdef.graph.paddle.storage import is_pir
-
-    return path.stem in _USUAL_STEMS or is_pir(path)

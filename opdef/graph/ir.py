@@ -7,36 +7,18 @@ An origin is shared between copies and never changed.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from opdef.graph.dialect import dialect_of
 from opdef.graph.meta import UNKNOWN, Array, MetaTensor
+from opdef.graph.weights import Weight as Weight
 from opdef.registry import Op, current_registry
 from opdef.registry.traits import Trait
 
 Slots = dict[str, tuple["Value", ...]]
-
-
-class Weight:
-    """Stored data, read when first needed and never changed."""
-
-    __slots__ = ("_source", "origin")
-
-    def __init__(self, source: Array | Callable[[], Array], origin: Any = None) -> None:
-        self._source = source
-        self.origin = origin
-
-    @property
-    def array(self) -> Array:
-        if callable(self._source):
-            self._source = self._source()
-        if self._source.flags.writeable:
-            self._source = self._source.view()
-            self._source.flags.writeable = False
-        return self._source
 
 
 class Value:
@@ -303,6 +285,10 @@ class Model:
     versions: dict[str, int] = field(default_factory=dict)
     path: Path | None = None
     origin: Any = None
+    # The body of each local function as a model of its own, by the domain, type and overload of its calls.
+    functions: dict[tuple[str, str, str], Model] = field(default_factory=dict)
+    # For such a body: the attributes that a call may leave out.
+    default_attrs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def dialect(self) -> str:
@@ -318,8 +304,35 @@ class Model:
         """How many nodes there are of each op type, those of nested graphs included."""
         return Counter(node.type for node in self.graph.walk())
 
+    def callee(self, node: Node) -> Model | None:
+        """The body of the local function that a node calls."""
+        return self.functions.get((node.domain, node.type, getattr(node.origin, "overload", "")))
+
+    def inlined(self) -> Model:
+        """A copy with each call to a local function replaced by its body; itself if it has no functions."""
+        return self
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Every node that the file holds, those of nested graphs and local functions included."""
+        yield from self.graph.walk()
+        for body in self.functions.values():
+            yield from body.graph.walk()
+
+    def as_written(self, node: Node) -> Node:
+        """The node under its real op, where the reader has hidden that op from the passes."""
+        return node
+
     def copy(self) -> Model:
-        return replace(self, graph=self.graph.copy(), output_names=list(self.output_names))
+        functions = {key: body.copy() for key, body in self.functions.items()}
+        return replace(
+            self, graph=self.graph.copy(), output_names=list(self.output_names), functions=functions
+        )
+
+    def to_proto(self) -> Any:
+        """An ONNX model as an `onnx.ModelProto`, with all of its weights inside."""
+        from opdef.graph.onnx import to_proto
+
+        return to_proto(self)
 
     def __repr__(self) -> str:
         return f"<Model {self.format}, {self.op_counts().total()} nodes>"

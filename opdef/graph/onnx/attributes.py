@@ -4,7 +4,9 @@ One that the IR has no form for (a type, a sparse tensor, a reference to a funct
 the bytes of its message, so that it compares, and is written, as it was.
 """
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from onnx import AttributeProto, TensorProto
 
 from opdef.graph.ir import Node
 from opdef.graph.meta import Array
-from opdef.graph.onnx.tensors import decode_text, encode_text
+from opdef.graph.onnx.tensors import decode_text, densify, encode_text
 from opdef.registry import ONNX
 
 _DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
@@ -29,6 +31,7 @@ _LIST_TYPES: dict[int, int] = {
     AttributeProto.STRING: AttributeProto.STRINGS,
     AttributeProto.TENSOR: AttributeProto.TENSORS,
 }
+_MAX_DENSE_ELEMENTS = 1 << 24  # of a sparse Constant whose data passes may see
 _CONSTANT_DTYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 
@@ -87,11 +90,23 @@ def _natural_type(value: Any) -> int:
 
 
 def constant_of(node: Node) -> Array | None:
-    """The output of a Constant node. None for any other node, or a sparse constant."""
+    """The output of a Constant node. None for any other node, or a very large sparse constant."""
     if node.type != "Constant" or node.domain != ONNX or len(node.attrs) != 1:
         return None
     ((name, value),) = node.attrs.items()
     if name == "value":
         return value if isinstance(value, np.ndarray) else None
+    if name == "sparse_value":
+        return _dense(value) if isinstance(value, bytes) else None
     dtype = _CONSTANT_DTYPES.get(name.removesuffix("s"))
     return None if dtype is None or isinstance(value, bytes) else np.array(value, dtype)
+
+
+@lru_cache(maxsize=4)
+def _dense(attribute: bytes) -> Array | None:
+    proto = AttributeProto.FromString(attribute)
+    if not proto.HasField("sparse_tensor") or math.prod(proto.sparse_tensor.dims) > _MAX_DENSE_ELEMENTS:
+        return None
+    dense = densify(proto.sparse_tensor)
+    dense.flags.writeable = False
+    return dense

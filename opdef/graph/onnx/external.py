@@ -1,6 +1,5 @@
 """Tensor data that a model keeps in files beside it."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
@@ -9,6 +8,7 @@ from google.protobuf.message import Message
 from onnx import TensorProto
 
 from opdef.errors import InputError
+from opdef.graph.weights import DataFile
 
 # Each mapping holds a file descriptor, and some exporters write a file for every tensor.
 _MAX_MAPPED_FILES = 128
@@ -16,48 +16,47 @@ _MIN_MAPPED_BYTES = 1 << 20
 
 
 class DataFiles:
-    """The data files of one model. Each is opened at load, so replacing it later changes no weight."""
+    """The data files of one model."""
 
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
-        self._by_location: dict[str, memoryview] = {}
+        self._by_location: dict[str, DataFile] = {}
         self._mapped = 0
-        self.contents: dict[Path, memoryview] = {}
+        self.opened: dict[Path, DataFile] = {}
 
-    def data(self, tensor: TensorProto, size: int) -> memoryview:
-        """The `size` bytes that a tensor refers to."""
+    def data(self, tensor: TensorProto, size: int) -> tuple[DataFile, int]:
+        """The file that holds a tensor's `size` bytes, and their offset."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in self._by_location:
             self._by_location[location] = self._open(location)
-        content = self._by_location[location]
+        file = self._by_location[location]
         offset, length = _count(entries, "offset", 0), _count(entries, "length", size)
-        if offset + max(length, size) > len(content):
+        if offset + max(length, size) > file.size:
             raise InputError(
                 f"its data (offset {offset}, length {max(length, size)}) runs past the end of {location!r}, "
-                f"which has {len(content)} bytes"
+                f"which has {file.size} bytes"
             )
         if length not in (size, 0):  # onnx and onnxruntime both take a length of 0 as not given
             raise InputError(
                 f"its data in {location!r} has length {length}, but its shape needs {size} bytes"
             )
-        return content[offset : offset + size]
+        return file, offset
 
-    def _open(self, location: str) -> memoryview:
+    def _open(self, location: str) -> DataFile:
         path = self._resolve(location)
-        if path not in self.contents:
+        if path not in self.opened:
             try:
-                self.contents[path] = self._content(path)
+                self.opened[path] = self._file(path)
             except OSError as error:
                 raise InputError(f"cannot read its external data {location!r}: {error.strerror}") from None
-        return self.contents[path]
+        return self.opened[path]
 
-    def _content(self, path: Path) -> memoryview:
-        if path.stat().st_size < _MIN_MAPPED_BYTES or self._mapped >= _MAX_MAPPED_FILES:
-            return memoryview(path.read_bytes())
+    def _file(self, path: Path) -> DataFile:
+        if path.stat().st_size < _MIN_MAPPED_BYTES:
+            return DataFile(path, "read")
         self._mapped += 1
-        with path.open("rb") as stream:
-            return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+        return DataFile(path, "mapped" if self._mapped <= _MAX_MAPPED_FILES else "reopened")
 
     def _resolve(self, location: str) -> Path:
         if self._model_path is None:

@@ -1,26 +1,36 @@
 """From ONNX's messages to the IR."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import Error as ProtobufError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
 
 from opdef.errors import InputError
-from opdef.graph.collector import collector_paused
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import UNKNOWN, Array, MetaTensor
 from opdef.graph.onnx import tensors
 from opdef.graph.onnx.attributes import decode_attribute
 from opdef.graph.onnx.external import DataFiles, external_tensors
+from opdef.graph.onnx.functions import inline_calls, name_slots
 from opdef.graph.onnx.messages import copy_fields, readable
 from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import sort_nodes, used_in_training
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, signature
 from opdef.graph.onnx.wire import LARGE, Tickets
+from opdef.graph.weights import DataFile, Stored, byte_size
 from opdef.registry import ONNX
 
 # Protobuf, and so every ONNX tool, stops at 100 levels of messages. A subgraph takes three.
@@ -34,6 +44,17 @@ _SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 @dataclass(eq=False, repr=False)
 class OnnxModel(Model):
     data_files: frozenset[Path] = frozenset()  # where its external data came from
+
+    def inlined(self) -> Model:
+        return inline_calls(self) if self.functions else self
+
+    def as_written(self, node: Node) -> Node:
+        if not node.domain.startswith(FUNCTION) or self.callee(node) is not None:
+            return node
+        twin = Node(node.domain, node.type, node.inputs, node.outputs, node.attrs, blocks=node.blocks)
+        twin.name, twin.version, twin.origin, twin.graph = node.name, node.version, node.origin, node.graph
+        name_slots(twin)
+        return twin
 
 
 class _UndefinedValueError(InputError):
@@ -79,9 +100,8 @@ def node_from_proto(proto: NodeProto, opset: int | None = None) -> Node:
     return Graph().add(reader.node(proto))
 
 
-@collector_paused()
 def build_model(proto: ModelProto, path: Path | None, tickets: Tickets[Any]) -> Model:
-    """The IR of a message that the caller gives up. Each ticket is for the bytes of a tensor."""
+    """The IR of a message that the caller gives up. A ticket is for bytes, or a range of a file."""
     if not proto.HasField("graph"):
         raise InputError("not an ONNX model, or a truncated one: it has no graph")
     versions = {ir_domain(opset.domain): opset.version for opset in proto.opset_import}
@@ -95,7 +115,41 @@ def build_model(proto: ModelProto, path: Path | None, tickets: Tickets[Any]) -> 
         sort_nodes(proto.graph)
         graph = _Reader(versions, files, tickets).root(proto)
     outputs = [info.name for info in proto.graph.output]
-    return OnnxModel(graph, "onnx", outputs, versions, path, proto, frozenset(files.contents))
+    functions, keys = {}, set(map(function_key, proto.functions))
+    for function in proto.functions:
+        # One that is ill-formed may never be called. It is written back as it is.
+        with suppress(InputError):
+            functions[function_key(function)] = read_function(function, keys)
+    data_files = frozenset(files.opened)
+    return OnnxModel(graph, "onnx", outputs, versions, path, proto, functions, data_files=data_files)
+
+
+def function_key(function: FunctionProto) -> tuple[str, str, str]:
+    """Its key in `Model.functions`."""
+    return FUNCTION + ir_domain(function.domain), function.name, function.overload
+
+
+def read_function(function: FunctionProto, others: Container[tuple[str, str, str]]) -> Model:
+    """A local function's body. Nothing is known of its inputs, since each call may give other types."""
+    versions = {ir_domain(opset.domain): opset.version for opset in function.opset_import}
+    body = GraphProto(name="body", node=function.node, value_info=function.value_info)
+    for names, infos in ((function.input, body.input), (function.output, body.output)):
+        for name in names:
+            infos.add(name=readable(name))
+
+    def read() -> Model:
+        reader = _Reader(versions, DataFiles(None), Tickets())
+        reader.functions = others
+        graph = reader.graph(body)
+        defaults = {one.name: reader.attribute(one) for one in function.attribute_proto}
+        _make_unique(reader.nested_values, set(reader.scope))
+        return Model(graph, "onnx", function.output[:], versions, default_attrs=defaults)
+
+    try:
+        return read()
+    except _UndefinedValueError:
+        sort_nodes(body)
+        return read()
 
 
 class _OpenScope(dict[str, Value]):
@@ -110,7 +164,7 @@ class _Reader:
         self.versions = versions
         self.files = files
         self.tickets = tickets
-        self.functions: set[tuple[str, str, str]] = set()
+        self.functions: Container[tuple[str, str, str]] = ()
         self.defaults_are_constant = False
         self.scope: dict[str, Value] = {}  # every value in sight, by its name in the file
         self.local: dict[str, Value | None] = {}  # the names that this graph defines, and what they hide
@@ -118,7 +172,7 @@ class _Reader:
         self.depth = 0
 
     def root(self, proto: ModelProto) -> Graph:
-        self.functions = {(ir_domain(f.domain), f.name, f.overload) for f in proto.functions}
+        self.functions = set(map(function_key, proto.functions))
         # Until IR version 4, every initializer had to be listed as an input.
         self.defaults_are_constant = proto.ir_version < 4
         self.inline_data([*proto.functions, *proto.training_info])
@@ -193,8 +247,9 @@ class _Reader:
         version = self.versions.get(domain)
         if version is None and domain == ONNX and not isinstance(scope, _OpenScope):
             raise InputError(f"{_label(proto)}: the model imports no opset for its domain {domain!r}")
-        if proto.overload or (self.functions and (domain, op_type, "") in self.functions):
-            domain = FUNCTION + domain
+        is_opaque = bool(
+            proto.overload or (self.functions and (FUNCTION + domain, op_type, "") in self.functions)
+        )
         try:
             inputs = [scope[name] if name else None for name in proto.input[:]]
         except KeyError as error:
@@ -208,9 +263,10 @@ class _Reader:
                 for name, body in subgraphs(attribute).items():
                     blocks[name] = self.subgraph(body)
                 continue
-            if kind in _SPARSE:
-                self.inline_data([attribute])
-            attrs[attribute.name] = decode_attribute(attribute, self.array)
+            is_opaque |= bool(attribute.ref_attr_name)
+            attrs[attribute.name] = self.attribute(attribute)
+        if (len(blocks) > 1 and _pin_ambiguous_weights(blocks.values(), scope)) or is_opaque:
+            domain = FUNCTION + domain
         slots = signature(domain, op_type, version)
         outputs = [self.define(name) if name else None for name in proto.output[:]]
         if slots.outputs.variadic:
@@ -231,19 +287,31 @@ class _Reader:
             origin=proto,
         )
 
+    def attribute(self, proto: AttributeProto) -> Any:
+        if proto.type == AttributeProto.GRAPH and not proto.ref_attr_name:
+            return self.subgraph(proto.g)
+        if proto.type in _SPARSE:
+            self.inline_data([proto])
+            if proto.HasField("sparse_tensor"):
+                self.sparse_weight(proto.sparse_tensor)  # refuses one that is ill-formed
+        return decode_attribute(proto, self.array)
+
     def initializer(self, tensor: TensorProto) -> Value:
         meta, weight = self.weight(tensor)
         return self.define(tensor.name, meta, weight)
 
     def sparse_initializer(self, sparse: SparseTensorProto) -> Value:
         self.inline_data([sparse])
+        return self.define(sparse.values.name, *self.sparse_weight(sparse))
+
+    def sparse_weight(self, sparse: SparseTensorProto) -> tuple[MetaTensor, Weight]:
         values, indices, shape = self.array(sparse.values), self.array(sparse.indices), tuple(sparse.dims)
         if not tensors.fits_sparse(values, indices, shape):
             raise InputError(
                 f"sparse tensor {sparse.values.name!r}: its indices do not fit its values and shape"
             )
-        meta = MetaTensor(shape, values.dtype)
-        return self.define(sparse.values.name, meta, Weight(partial(tensors.densify, sparse), sparse))
+        weight = Weight(partial(tensors.densify, sparse), sparse, nbytes=byte_size(values) + indices.nbytes)
+        return MetaTensor(shape, values.dtype), weight
 
     def array(self, tensor: TensorProto) -> Array:
         return self.weight(tensor)[1].array
@@ -253,17 +321,23 @@ class _Reader:
         try:
             meta, size = tensors.layout(code, shape)
             raw: Any = tensor.raw_data
+            place: tuple[DataFile, int] | None = None
             if tensor.data_location == TensorProto.EXTERNAL:
-                raw = self.files.data(tensor, size)
+                place, raw = self.files.data(tensor, size), range(size)
             elif not raw:
                 return meta, Weight(tensors.from_fields(tensor), tensor)
             elif self.tickets.items and (redeemed := self.tickets.redeem(raw)) is not None:
                 raw = redeemed
+                if isinstance(raw, tuple):
+                    place, raw = (raw[0], raw[1].start), raw[1]
             if len(raw) != size or code == TensorProto.STRING:
                 raise InputError(f"{len(raw)} bytes of raw data do not make a {meta}")
-            if code in tensors.PACKED_BITS:
-                return meta, Weight(partial(tensors.from_raw, raw, code, shape), tensor)
-            return meta, Weight(tensors.from_raw(raw, code, shape), tensor)
+            decode = partial(tensors.from_raw, code=code, shape=shape)
+            if code not in tensors.PACKED_BITS and not (place and size):
+                return meta, Weight(decode(b"" if place else raw), tensor)
+            return meta, Weight(
+                Stored(*place, size, decode) if place else partial(decode, raw), tensor, nbytes=size
+            )
         except ValueError as error:
             raise InputError(f"tensor {tensor.name!r}: {error}") from None
 
@@ -285,6 +359,19 @@ def subgraphs(attribute: AttributeProto) -> dict[str, GraphProto]:
 
 def _label(proto: NodeProto) -> str:
     return f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
+
+
+def _pin_ambiguous_weights(blocks: Collection[Graph], outer: Mapping[str, Value]) -> bool:
+    """Pin each initializer that hides an outer value which a sibling branch reads, and that value.
+
+    onnxruntime then reads the outer value in both branches, and onnx's reference runtime does not.
+    """
+    hiding = [value for block in blocks for value in block.weights if value.name in outer]
+    captured = {value for block in blocks for value in block.captures()} if hiding else set()
+    ambiguous = [value for value in hiding if outer[value.name] in captured]
+    for value in ambiguous:
+        value.pinned = outer[value.name].pinned = True
+    return bool(ambiguous)
 
 
 def _pin_running_statistics(graph: Graph) -> None:

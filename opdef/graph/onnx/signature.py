@@ -10,6 +10,8 @@ from opdef.graph.ir import Slots, Value
 from opdef.registry import ONNX, Schema, current_registry
 
 # A call to a local function has this before its domain, so that no guard takes it for an op of the same name.
+# So has a node that no pass may touch: one with an attribute that only its function's caller knows, and
+# one whose subgraphs engines read in different ways.
 FUNCTION = "function:"
 
 _ATTRIBUTE_TYPES = {

@@ -1,7 +1,6 @@
 """ONNX files on disk: `.onnx`, with or without external data, and `.onnxtxt`."""
 
 import itertools
-import mmap
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -20,13 +19,14 @@ from opdef.graph.meta import Array
 from opdef.graph.onnx import text, wire
 from opdef.graph.onnx.external import external_tensors
 from opdef.graph.onnx.reader import TOO_DEEP, OnnxModel, build_model
-from opdef.graph.onnx.tensors import byte_size, fill_tensor, to_raw, type_code
+from opdef.graph.onnx.tensors import PACKED_BITS, byte_size, fill_tensor, to_raw, type_code
 from opdef.graph.onnx.writer import Fill, model_proto
+from opdef.graph.weights import MAP_FROM_BYTES, DataFile, chunks
 
 # Protobuf's limit on a message, less the few bytes of slack that its parsers need.
 MAX_INLINE_BYTES = 2**31 - 1024
-# Below this, looking for large tensors costs more than copying them.
-_MIN_SPLIT_BYTES = 64 << 20
+# A smaller file is parsed whole. The large tensors of any other stay on disk.
+_MIN_SPLIT_BYTES = MAP_FROM_BYTES
 _PAGE = 4096
 
 Pieces = Sequence[bytes | Array]
@@ -44,9 +44,7 @@ def read(path: str | os.PathLike[str]) -> Model:
             raise InputError("not a regular file")
         if _is_text(path):
             return build_model(text.parse(path.read_bytes()), path, wire.Tickets())
-        with path.open("rb") as stream:
-            proto, tickets = _parse(stream)
-            tickets.items = [_read_range(stream, span) for span in tickets.items]
+        proto, tickets = _parse(path)
         return build_model(proto, path, tickets)
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
@@ -59,9 +57,13 @@ def read(path: str | os.PathLike[str]) -> Model:
 
 def write(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model, with external data if it came with some or is too large for one file."""
-    path = Path(path)
+    write_files(contents(model, Path(path)))
+
+
+def contents(model: Model, path: Path) -> dict[Path, Content]:
+    """What `write` puts in each file."""
     try:
-        write_files(_contents(model, path))
+        return _contents(model, path)
     except EncodeError:
         raise UnsupportedError(f"{path}: the model is over 2 GB even without its large weights") from None
     except UnsupportedError as error:
@@ -108,25 +110,26 @@ def external_pieces(model: Model, location: str, build: Build = model_proto) -> 
 
 def write_pieces(pieces: Iterable[bytes | Array], stream: BinaryIO) -> None:
     for piece in pieces:
-        stream.write(piece if isinstance(piece, bytes) else to_raw(piece))
+        if isinstance(piece, bytes):
+            stream.write(piece)
+        else:
+            stream.writelines([to_raw(piece)] if type_code(piece.dtype) in PACKED_BITS else chunks(piece))
 
 
 def _is_text(path: Path) -> bool:
     return path.suffix.lower() == ".onnxtxt"
 
 
-def _parse(stream: BinaryIO) -> tuple[ModelProto, wire.Tickets[Any]]:
+def _parse(path: Path) -> tuple[ModelProto, wire.Tickets[Any]]:
     """A file's message, with tickets for the ranges of the file that hold large tensors."""
-    tickets: wire.Tickets[range] = wire.Tickets()
-    if os.fstat(stream.fileno()).st_size < _MIN_SPLIT_BYTES:
-        return ModelProto.FromString(stream.read()), tickets
-    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return ModelProto.FromString(wire.take_out(data, tickets)), tickets
-
-
-def _read_range(stream: BinaryIO, span: range) -> Array:
-    stream.seek(span.start)
-    return np.fromfile(stream, np.uint8, len(span))
+    tickets: wire.Tickets[Any] = wire.Tickets()
+    if path.stat().st_size < _MIN_SPLIT_BYTES:
+        return ModelProto.FromString(path.read_bytes()), tickets
+    file = DataFile(path, "mapped")
+    proto = ModelProto.FromString(wire.take_out(file.content, tickets, file.release))
+    file.release()
+    tickets.items = [(file, span) for span in tickets.items]
+    return proto, tickets
 
 
 def _contents(model: Model, path: Path) -> dict[Path, Content]:
@@ -162,10 +165,7 @@ def _data_files(path: Path) -> set[Path]:
     try:
         if not path.is_file():
             return set()
-        with path.open("rb") as stream:
-            entries = [
-                entry for tensor in external_tensors(_parse(stream)[0]) for entry in tensor.external_data
-            ]
+        entries = [entry for tensor in external_tensors(_parse(path)[0]) for entry in tensor.external_data]
         locations = {entry.value for entry in entries if entry.key == "location"}
         return {Path(os.path.realpath(path.parent / location)) for location in locations}
     except (OSError, DecodeError, TypeError, ValueError):

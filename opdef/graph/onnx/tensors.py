@@ -16,14 +16,10 @@ DTYPES: dict[int, np.dtype[Any]] = {
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 # Types that the file packs tighter than NumPy's one byte for each element.
+_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+# By name, since older releases of onnx lack the last two.
 PACKED_BITS: dict[int, int] = {
-    TensorProto.INT2: 2,
-    TensorProto.UINT2: 2,
-    TensorProto.INT4: 4,
-    TensorProto.UINT4: 4,
-    TensorProto.FLOAT4E2M1: 4,
-    TensorProto.FLOAT6E2M3: 6,
-    TensorProto.FLOAT6E3M2: 6,
+    code: _BITS[name] for name, code in TensorProto.DataType.items() if name in _BITS
 }
 
 MAX_SPARSE_ELEMENTS = 1 << 30

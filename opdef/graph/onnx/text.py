@@ -38,6 +38,9 @@ def parse(data: bytes) -> ModelProto:
 
 def render(model: Model) -> bytes:
     """The text of a model. There is no syntax for doc strings or metadata, but for the model's own."""
+    for value in model.graph.values():
+        if value.weight and value.weight.stored:
+            _check_printable(value.weight.array)
     proto = model_proto(model, _fill_printably)
     graphs = list(model.graph.graphs())
     if proto.training_info or any(graph.origin and graph.origin.sparse_initializer for graph in graphs):
@@ -50,9 +53,13 @@ def render(model: Model) -> bytes:
     return data
 
 
-def _fill_printably(tensor: TensorProto, array: Array) -> None:
+def _check_printable(array: Array) -> None:
     if array.dtype.kind == "c" or type_code(array.dtype) in PACKED_BITS:
         raise UnsupportedError(f"onnx cannot print a {array.dtype} tensor as text; write it as .onnx")
+
+
+def _fill_printably(tensor: TensorProto, array: Array) -> None:
+    _check_printable(array)
     fill_tensor(tensor, array)
 
 

@@ -45,10 +45,14 @@ class Tickets(Generic[T]):
         return self.items[int.from_bytes(raw[16:], "little")] if raw.startswith(self.mark) else None
 
 
-def take_out(data: Buffer, tickets: Tickets[range]) -> bytes:
-    """The model with a ticket, for a range of `data`, in place of each large tensor's data."""
+def take_out(data: Buffer, tickets: Tickets[range], passed: Callable[[int, int], None]) -> bytes:
+    """The model with a ticket, for a range of `data`, in place of each large tensor's data.
+
+    `passed` is told the start and size of each range, so that it can release the pages around it.
+    """
 
     def swap(start: int, end: int) -> bytes:
+        passed(start, end - start)
         return tickets.issue(range(start, end))
 
     pieces = _edit(data, 0, len(data), "model", lambda start, end: end - start >= LARGE, swap, len)

@@ -34,17 +34,22 @@ def read(path: Path) -> Model:
 
 def write(model: Model, path: Path) -> None:
     """Replace the graph file and its weights file, both or neither."""
+    write_files(contents(model, path))
+
+
+def contents(model: Model, path: Path) -> dict[Path, Content]:
+    """What `write` puts in each file."""
     try:
         if model.missing_weights:
             model = with_inline_constants(model)
         is_json = path.suffix.lower() == ".json"
         graph, declared = write_pir(for_pir(model)) if is_json else write_legacy(for_legacy(model))
         weights = {name: value.weight for name, value in declared.items() if value.weight is not None}
-        contents: dict[Path, Content] = {path: graph}
+        files: dict[Path, Content] = {path: graph}
         weights_path = path.with_suffix(".pdiparams")
         twin = _twin(path) if weights_path.is_file() else None
         if twin is None:
-            contents[weights_path] = (lambda out: out.writelines(params.chunks(weights))) if weights else None
+            files[weights_path] = (lambda out: out.writelines(params.chunks(weights))) if weights else None
         elif declared and not _holds(weights_path, weights):
             raise InputError(
                 f"its weights would replace {weights_path.name}, which {twin.name} also uses; "
@@ -54,7 +59,7 @@ def write(model: Model, path: Path) -> None:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
-    write_files(contents)
+    return files
 
 
 def _twin(path: Path) -> Path | None:

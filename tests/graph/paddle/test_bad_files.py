@@ -119,7 +119,7 @@ def test_pir_as_an_editor_saves_it(sample, tmp_path):
 
 
 def test_a_model_can_replace_the_files_that_it_maps(sample, monkeypatch):
-    monkeypatch.setattr("opdef.graph.paddle.params._MAP_FROM_BYTES", 1)
+    monkeypatch.setattr("opdef.graph.weights.MAP_FROM_BYTES", 1)
     path = sample("cond.legacy")
     before = {value.name: value.const.copy() for value in load(path).graph.weights}
     model = load(path)

@@ -15,8 +15,8 @@ from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.paddle.dtypes import DTYPES, dtype_code
 from opdef.graph.paddle.pir import syntax
+from opdef.graph.paddle.pir.aliasing import Cell, pin_needed_copies
 from opdef.graph.paddle.pir.outline import Block, Op, outline
-from opdef.graph.paddle.pir.sharing import Cell, pin_needed_copies
 from opdef.graph.paddle.pir.signatures import MUTABLE, out_of_place
 from opdef.graph.paddle.pir.syntax import Json, field
 from opdef.graph.paddle.pir.translate import to_legacy

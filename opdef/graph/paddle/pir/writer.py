@@ -11,10 +11,10 @@ from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import MetaTensor
 from opdef.graph.paddle.pir import syntax
+from opdef.graph.paddle.pir.aliasing import borrowed_operands, borrowed_outputs
 from opdef.graph.paddle.pir.emit import Emitter, Ref, declared_type
 from opdef.graph.paddle.pir.outline import Block, Op
 from opdef.graph.paddle.pir.reader import BOOKKEEPING, Source, ValueOrigin, build
-from opdef.graph.paddle.pir.sharing import borrowed_operands, borrowed_outputs
 from opdef.graph.paddle.pir.signatures import MUTABLE, PREFIX, Signature, signature
 from opdef.graph.paddle.pir.syntax import Json
 from opdef.graph.paddle.pir.translate import TOLERANCES, to_pir
