@@ -7,27 +7,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opdef.equivalence import verify
+    from opdef.equivalence import Verification, verify
     from opdef.errors import InputError, OpdefError, UnsupportedError
     from opdef.gate import validate
     from opdef.graph import Model, load, save
-    from opdef.optimizer import VerificationError, optimize
+    from opdef.optimizer import Result, VerificationError, optimize
+    from opdef.passes import find_passes
     from opdef.rewrite import OpCompat, rule
     from opdef.runtime import run
 
 __all__ = [
-    "InputError", "Model", "OpCompat", "OpdefError", "UnsupportedError", "VerificationError", "load",
-    "optimize", "rule", "run", "save", "validate", "verify",
+    "InputError", "Model", "OpCompat", "OpdefError", "Result", "UnsupportedError", "Verification",
+    "VerificationError", "find_passes", "load", "optimize", "rule", "run", "save", "validate", "verify",
 ]  # fmt: skip
 
 _HOMES = {
     "errors": ("InputError", "OpdefError", "UnsupportedError"),
     "gate": ("validate",),
     "graph": ("Model", "load", "save"),
-    "optimizer": ("VerificationError", "optimize"),
+    "optimizer": ("Result", "VerificationError", "optimize"),
+    "passes": ("find_passes",),
     "rewrite": ("OpCompat", "rule"),
     "runtime": ("run",),
-    "equivalence": ("verify",),
+    "equivalence": ("Verification", "verify"),
 }
 
 

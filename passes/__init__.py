@@ -1,81 +1,128 @@
 """The built-in passes, and finding a pass by name."""
 
 import difflib
-import importlib
-import runpy
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from opdef.errors import InputError, OpdefError
-from opdef.passes import generic
-from opdef.rewrite import Pass, Rule
+from opdef.errors import InputError
+from opdef.graph.dialect import all_dialects, find_dialect
+from opdef.passes import folding, generic
+from opdef.rewrite import Pass, Rule, Where
+from opdef.usercode import load_object
 
 __all__ = ["builtin_passes", "find_passes"]
 
-DIALECTS = ("paddle", "onnx")
 ENTRY_POINT_GROUP = "opdef.passes"
+
+Names = str | Pass | Rule | Iterable[str | Pass | Rule]
 
 
 def builtin_passes(dialect: str | None = None) -> list[Pass]:
-    """The passes that `optimize` runs by default, in order, for "paddle", "onnx" or (None) both."""
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in DIALECTS if dialect in (None, name)]
-    return [*generic.FIRST, *(one for module in modules for one in module.PASSES), *generic.LAST]
+    """The passes that `optimize` runs by default, in order, for one dialect or (None) for all."""
+    # Dead code and constants come first, so that a dialect's own passes see constants and no dead users.
+    passes = [
+        generic.DEAD_CODE,
+        folding.PASS,
+        *_listed("PASSES", dialect),
+        generic.SHARE_WEIGHTS,
+        generic.CSE,
+    ]
+    return list(map(_bounded, passes))
 
 
-def find_passes(
-    names: str | Pass | Rule | Iterable[str | Pass | Rule], dialect: str | None = None
-) -> list[Pass]:
+def optional_passes(dialect: str | None = None) -> list[Pass]:
+    """The built-in passes that run only when they are named."""
+    return list(map(_bounded, _listed("OPTIONAL", dialect)))
+
+
+def find_passes(names: Names, dialect: str | None = None) -> list[Pass]:
     """Passes by name, in the order given. A string may list several, with commas between.
 
-    A name is `default`, a built-in pass or rule, an entry point in the group `opdef.passes`, `module:name`
-    or `file.py:name`.
+    A name is `default`, `exact`, `fusable`, a built-in pass or rule, an entry point in the group
+    `opdef.passes`, `module:name` or `file.py:name`.
     """
-    if isinstance(names, str):
-        names = [name.strip() for name in names.split(",") if name.strip()]
     found: list[Pass] = []
-    for name in names if isinstance(names, Iterable) else [names]:
+    for name in _split(names):
         found += _named(name, dialect) if isinstance(name, str) else _as_passes(name, repr(name))
     return list(dict.fromkeys(found))
 
 
+def without(passes: list[Pass], names: str | Iterable[str], dialect: str) -> list[Pass]:
+    """The passes, less those passes and rules that are named."""
+    skipped = {name for text in _split(names) for name in _split(text)}
+    everything = [*passes, *builtin_passes(dialect), *optional_passes(dialect)]
+    if unknown := skipped - _names(everything):
+        name, choices = min(unknown), ", ".join(sorted({one.name for one in passes}))
+        hint = _hint(name, _names(everything))
+        raise InputError(f"there is no pass or rule {name!r} to skip; the passes are {choices}{hint}")
+    return _filtered(passes, lambda one, rule: None if {one.name, rule.name} & skipped else rule)
+
+
+def _split(names: Any) -> list[Any]:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return list(names) if isinstance(names, Iterable) else [names]
+
+
+def _listed(name: str, dialect: str | None) -> list[Any]:
+    dialects = all_dialects() if dialect is None else [find_dialect(dialect)]
+    return [entry for one in dialects for entry in getattr(one.part("passes"), name, ())]
+
+
+@cache
+def _bounded(one: Pass) -> Pass:
+    return replace(one, bounded=True)
+
+
+def _filtered(passes: list[Pass], choose: Callable[[Pass, Rule], Rule | None]) -> list[Pass]:
+    kept = ((one, [new for rule in one.rules if (new := choose(one, rule))]) for one in passes)
+    return [one if rules == list(one.rules) else replace(one, rules=rules) for one, rules in kept if rules]
+
+
+def _exact(_: Pass, rule: Rule) -> Rule | None:
+    if not callable(rule.rounds):
+        return None if rule.rounds else rule
+    keeps_bits = Where("the result stays the same bit for bit", lambda m: not rule.changes_rounding(m))
+    return replace(rule, where=(*rule.where, keeps_bits))
+
+
 def _named(name: str, dialect: str | None) -> list[Pass]:
     if ":" in name:
-        return _as_passes(_imported(name), name)
-    builtin = builtin_passes(dialect)
+        return _as_passes(load_object(name), name)
+    default = builtin_passes(dialect)
     if name == "default":
-        return builtin
-    if found := [one for one in builtin if one.name == name]:
+        return default
+    if name == "exact":
+        return _filtered(default, _exact)
+    if name == "fusable":
+        breaking = set(_listed("BREAKS_FUSIONS", dialect))
+        return _filtered(default, lambda one, rule: None if {one.name, rule.name} & breaking else rule)
+    groups = (default, optional_passes(dialect))
+    if found := [one for group in groups for one in group if one.name == name]:
         return found
-    rules = [(one, member) for one in builtin for member in one.rules]
-    if found := [Pass(one.name, [member], one.summary) for one, member in rules if member.name == name]:
-        return found
+    for group in groups:
+        if found := _filtered(group, lambda _, rule: rule if rule.name == name else None):
+            return found
 
     from importlib.metadata import entry_points
 
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if name in plugins.names:
-        return _as_passes(_imported(plugins[name].value), name)
-    known = {*plugins.names, *(one.name for one in builtin), *(member.name for _, member in rules)}
-    hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+        return _as_passes(load_object(plugins[name].value), name)
+    hint = _hint(name, {*plugins.names, "default", "exact", "fusable", *_names([*groups[0], *groups[1]])})
     raise InputError(
         f"there is no {dialect + ' ' if dialect else ''}pass {name!r}{hint or '; see `opdef passes`'}"
     )
 
 
-def _imported(reference: str) -> Any:
-    source, _, name = reference.rpartition(":")
-    # As with `python -m`, a module in the current folder needs no installing.
-    local = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py")
-    try:
-        namespace = runpy.run_path(str(local)) if local.is_file() else vars(importlib.import_module(source))
-    except OpdefError:
-        raise
-    except Exception as error:
-        raise InputError(f"cannot import {source}: {type(error).__name__}: {error}") from error
-    if name not in namespace:
-        raise InputError(f"{source} defines no {name!r}")
-    return namespace[name]
+def _names(passes: list[Pass]) -> set[str]:
+    return {name for one in passes for name in (one.name, *(rule.name for rule in one.rules))}
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
 
 
 def _as_passes(thing: Any, name: str) -> list[Pass]:

@@ -1,6 +1,5 @@
-"""Passes that fit every op: dead code, constant folding, and things computed or stored twice."""
+"""Passes that fit every op: dead code, and things computed or stored twice."""
 
-import hashlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,12 +7,7 @@ import numpy as np
 
 from opdef.rewrite import AnyOp, Builder, Match, NodeView, Pass, Value, Where, rule
 
-MIB = 1 << 20
-MAX_GROWTH = 1 * MIB  # that one fold may add to the weights
-MAX_FILLED_WEIGHT = 16 * MIB  # where a ConstantOfShape stands for a layer's weights
-MAX_TOTAL_GROWTH = 256 * MIB  # in one sweep over one graph
-
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+SAMPLE = 32
 
 removable = AnyOp(random=True, subgraphs=True)
 repeatable = AnyOp()
@@ -28,57 +22,6 @@ def remove_dead_code(m: Match, new: Builder) -> dict[Value, Value]:
     return {}
 
 
-def _is_foldable(m: Match) -> bool:
-    node = m.root.node
-    inputs, outputs = node.input_values, node.output_values
-    if not all(value.is_const for value in inputs) or node.blocks or m.weights_fixed:
-        return False
-    # An output needs a node of its own, so folding the node that makes one from nothing gains nothing.
-    gainless = any(value.pinned or (value.is_output and not inputs) for value in outputs)
-    # Engines look for the quantising ops to choose integer kernels, so folding one undoes the quantisation.
-    return not gainless and "quantize" not in node.type.lower()
-
-
-def _bytes(value: Value) -> int | None:
-    size, dtype = value.meta.size, value.meta.dtype
-    return None if size is None or dtype is None else size * dtype.itemsize
-
-
-def _growth(view: NodeView) -> int:
-    """The bytes of the outputs, less those of the inputs that folding would free."""
-    node = view.node
-    if node.type == "Constant":
-        return 0
-    freed = sum(_bytes(value) or 0 for value in set(node.input_values) if len(value.users) == 1)
-    return sum(_bytes(value) or 0 for value in node.output_values) - freed
-
-
-def _has_known_size(m: Match) -> bool:
-    node = m.root.node
-    outputs = [value for value in node.output_values if value.users]
-    return node.type == "Constant" or all(_bytes(value) is not None for value in outputs)
-
-
-def _grows_little(m: Match) -> bool:
-    node, growth = m.root.node, _growth(m.root)
-    users = (user for value in node.output_values for user in value.users)
-    fills_weights = node.type == "ConstantOfShape" and all(user.type in _LAYERS for user in users)
-    cap = MAX_FILLED_WEIGHT if fills_weights else MAX_GROWTH
-    return growth <= 0 or (growth <= cap and m.memo.get("growth", 0) + growth <= MAX_TOTAL_GROWTH)
-
-
-@rule(
-    repeatable,
-    Where("the size of the result is known before it is computed", _has_known_size),
-    Where(f"folding adds at most {MAX_GROWTH // MIB} MiB to the weights", _grows_little),
-    when=_is_foldable,
-)
-def fold_constants(m: Match, new: Builder) -> dict[Value, Value]:
-    folded = {value: new.const(array) for value, array in new.evaluate(m.root).items()}
-    m.memo["growth"] = m.memo.get("growth", 0) + _growth(m.root)
-    return folded
-
-
 def _may_update_weights(view: NodeView) -> bool:
     outputs = view.node.output_values
     # onnxruntime writes a training batch norm's running statistics over the stored ones.
@@ -91,29 +34,26 @@ def _has_twin_weights(m: Match) -> bool:
     if _may_update_weights(m.root):
         return False
     for value in m.root.node.input_values:
-        if value not in m.memo and (data := value.const) is not None and not data.dtype.hasobject:
-            m.memo[value] = _first_like(value, data, m.memo)
+        if value not in m.memo and value.is_const:
+            m.memo[value] = _first_like(value, m.memo)
         if (first := m.memo.get(value, value)) is not value and first.is_const:
             twins[value] = first
     return bool(twins)
 
 
-def _first_like(value: Value, data: Any, memo: dict[Any, Any]) -> Value:
-    # A sample tells most weights apart without reading them whole.
-    flat = data.reshape(-1)
-    key: tuple[Any, ...] = (data.dtype, data.shape, flat[:: flat.size // 32 + 1].tobytes())
+def _first_like(value: Value, memo: dict[Any, Any]) -> Value:
+    assert value.weight
+    # The first elements tell most weights apart without reading them whole.
+    data = value.weight.array
+    key: tuple[Any, ...] = (data.dtype, data.shape, _frozen(data.flat[:SAMPLE]))
     first: Value | None = memo.get(key)
-    if first and first.is_const and flat.size >= 32:
-        memo.setdefault((*key, _digest(first.const)), first)
-        key = (*key, _digest(data))
+    if first and first.weight and data.size > SAMPLE:
+        memo.setdefault((*key, first.weight.digest), first)
+        key = (*key, value.weight.digest)
         first = memo.get(key)
     if first is None or not first.is_const:
         first = memo[key] = value
     return first
-
-
-def _digest(data: Any) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(data).reshape(-1).view("u1").data).digest()
 
 
 @rule(removable, when=_has_twin_weights)
@@ -145,6 +85,9 @@ def _has_twin(m: Match) -> bool:
     node = m.root.node
     if node.blocks or any(value.pinned for value in node.output_values):
         return False
+    # An engine fuses a pair with stored scales into the op that it feeds, so each such op keeps its own.
+    if node.has("quantize", "dequantize") and len(node.inputs) > 1:
+        return False
     # Most nodes are alone with their op and inputs, so attributes are read only once a second turns up.
     operands = (node.domain, node.type, frozenset(node.inputs.items()))
     first = m.memo.setdefault(operands, m.root)
@@ -175,12 +118,6 @@ def merge_common_subexpressions(m: Match, new: Builder) -> dict[Value, Value]:
     }
 
 
-# Before a dialect's own passes, so that they see constants and no dead users.
-FIRST = (
-    Pass("dead_code", [remove_dead_code], "Remove nodes whose results nothing uses."),
-    Pass("fold_constants", [fold_constants], "Compute nodes whose inputs are all constant."),
-)
-LAST = (
-    Pass("share_weights", [share_equal_weights], "Store equal weights once."),
-    Pass("cse", [merge_common_subexpressions], "Compute equal nodes once."),
-)
+DEAD_CODE = Pass("dead_code", [remove_dead_code], "Remove nodes whose results nothing uses.")
+SHARE_WEIGHTS = Pass("share_weights", [share_equal_weights], "Store equal weights once.")
+CSE = Pass("cse", [merge_common_subexpressions], "Compute equal nodes once.")

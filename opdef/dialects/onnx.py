@@ -11,7 +11,7 @@ from opdef.registry import ONNX
 
 if TYPE_CHECKING:
     from opdef.files import Content
-    from opdef.graph import MetaTensor, Model, Node
+    from opdef.graph import Graph, MetaTensor, Model, Node
     from opdef.graph.conformance import Violation
     from opdef.registry import Op
 
@@ -32,7 +32,7 @@ class Onnx(Dialect):
         "passes": "opdef.passes.onnx",
         "sizes": "opdef.infermeta.onnx.sizes",
         "proof": "opdef.equivalence.proof.onnx",
-        "seeds": "opdef.fuzz.seeds.onnx",
+        "fuzz": "opdef.fuzz.onnx",
     }
 
     def owns(self, domain: str) -> bool:
@@ -83,5 +83,23 @@ class Onnx(Dialect):
 
         infer_model(model)
 
+    def declare_shapes(self, model: Model) -> None:
+        from opdef.graph.onnx import declare_shapes
+
+        declare_shapes(model)
+
+    def editable_blocks(self, node: Node) -> Iterable[Graph]:
+        """After no turn, onnxruntime shapes a Loop's scan outputs by what it can infer of the body."""
+        if node.type == "Loop" and not _always_turns(node):
+            body = node.blocks["body"]
+            if any(value.meta.size is None for value in body.outputs[len(body.inputs) - 1 :]):
+                return ()
+        return node.blocks.values()
+
     def version_of(self, op: Op, model: Model) -> int | None:
         return model.versions.get(op.domain)
+
+
+def _always_turns(loop: Node) -> bool:
+    bounds = [value.const for slot in ("M", "cond") for value in loop.inputs.get(slot, ())]
+    return all(bound is not None and bool((bound > 0).all()) for bound in bounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from opdef.registry import PADDLE, PIR
 
 if TYPE_CHECKING:
     from opdef.files import Content
-    from opdef.graph import MetaTensor, Model, Node
+    from opdef.graph import MetaTensor, Model, Node, Value
     from opdef.registry import Op
 
 
@@ -30,7 +31,7 @@ class Paddle(Dialect):
         "passes": "opdef.passes.paddle",
         "sizes": "opdef.infermeta.paddle_sizes",
         "proof": "opdef.equivalence.proof.paddle",
-        "seeds": "opdef.fuzz.seeds.paddle",
+        "fuzz": "opdef.fuzz.paddle",
     }
 
     def owns(self, domain: str) -> bool:
@@ -72,6 +73,14 @@ class Paddle(Dialect):
         from opdef.infermeta.paddle import Inference
 
         Inference(model).graph(model.graph)
+
+    def fix_input(self, value: Value, meta: MetaTensor) -> None:
+        from opdef.infermeta.support import sizes_are_hints
+
+        if sizes_are_hints(value):
+            value.origin = copy.deepcopy(value.origin)
+            value.origin.need_check_feed = True
+        value.meta = meta
 
     def version_of(self, op: Op, model: Model) -> int | None:
         return None if op.domain == PIR and model.format != "pir" else super().version_of(op, model)

@@ -14,7 +14,7 @@ from opdef.errors import InputError, UnsupportedError
 if TYPE_CHECKING:
     from opdef.files import Content
     from opdef.graph.conformance import Violation
-    from opdef.graph.ir import Model, Node
+    from opdef.graph.ir import Graph, Model, Node, Value
     from opdef.graph.meta import MetaTensor
     from opdef.registry import Op
 
@@ -39,7 +39,7 @@ class Dialect(ABC):
     # The class names of the in-memory messages that `from_proto` and `node_from_proto` take.
     model_message: ClassVar[str | None] = None
     node_message: ClassVar[str | None] = None
-    # The modules that higher layers keep for this dialect: "passes", "sizes", "proof" and "seeds".
+    # The modules that higher layers keep for this dialect: "passes", "sizes", "proof" and "fuzz".
     parts: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
@@ -72,6 +72,17 @@ class Dialect(ABC):
     def file_faults(self, model: Model) -> Iterable[tuple[Node, Violation]]:
         """What stops the file from loading, beyond what breaks its OpDefs."""
         return ()
+
+    def editable_blocks(self, node: Node) -> Iterable[Graph]:
+        """The node's bodies in which a right rewrite cannot change what the engine computes."""
+        return node.blocks.values()
+
+    def fix_input(self, value: Value, meta: MetaTensor) -> None:
+        """Declare that every run gives a model's input this shape."""
+        value.meta = meta
+
+    def declare_shapes(self, model: Model) -> None:  # noqa: B027
+        """Make the file declare the shapes that inference has found, where the writer would not."""
 
     def engine_has(self, node: Node) -> bool:
         """Whether its engine registers this op, though the registry lacks it."""

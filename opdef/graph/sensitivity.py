@@ -14,29 +14,42 @@ def jumps(node: Node) -> bool:
     return node.has("step")
 
 
-def magnifier(value: Value) -> Node | None:
+def magnifier(value: Value, known: dict[Value, Node | None] | None = None) -> Node | None:
     """The step or singular op that the value flows into, element by element, if there is one.
 
     The flow ends at any op that mixes elements, such as a sum, a product of matrices or a convolution:
-    what comes out of one is rounded in an order that no model can rely on.
+    what comes out of one is rounded in an order that no model can rely on. `known` keeps the answers
+    between calls, so that a long chain is walked once.
     """
-    reached, seen = [value], {value}
+    known = {} if known is None else known
+    reached: list[Value] = [value]
+    sources: dict[Value, Value | None] = {value: None}
     for current in reached:
-        if not _may_round(current):
-            continue
-        for node in current.users:
-            if jumps(node) or (current in node.operands("singular") and not _is_whole_power(node)):
-                return node
-            further = [one for one in _carried(node, current) if one not in seen]
-            seen.update(further)
-            reached += further
+        found = known[current] if current in known else _magnifying_user(current)
+        if found:
+            step: Value | None = current
+            while step:
+                known[step], step = found, sources[step]
+            return found
+        if current not in known and _may_round(current):
+            further = [one for node in current.users for one in _carried(node, current) if one not in sources]
+            sources |= dict.fromkeys(further, current)
+            reached += dict.fromkeys(further)
+    known |= dict.fromkeys(reached)
+    return None
+
+
+def _magnifying_user(value: Value) -> Node | None:
+    for node in value.users if _may_round(value) else ():
+        if jumps(node) or (value in node.operands("singular") and not _is_whole_power(node)):
+            return node
     return None
 
 
 def _carried(node: Node, value: Value) -> list[Value]:
     """The values that hold what `node` makes of each element of `value`."""
-    if node is node.graph.result:  # a block hands it to the node that holds the block
-        return node.graph.parent.output_values if node.graph.parent else []
+    if node is node.graph.result and node.graph.parent:
+        node = node.graph.parent  # it leaves the block, or comes round again
     if node.blocks:
         return [*node.output_values, *(one for block in node.blocks.values() for one in block.inputs)]
     carries = value in node.operands("elementwise") or value in node.operands("layout")

@@ -2,7 +2,7 @@
 
 from opdef.graph import Value
 from opdef.rewrite.builder import Builder
-from opdef.rewrite.constraints import ABSENT, ANY, Constraint, Satisfies, Trigger, kept
+from opdef.rewrite.constraints import ABSENT, ANY, Constraint, Context, Satisfies, Trigger, kept
 from opdef.rewrite.errors import GuardError, PassError, Refuse
 from opdef.rewrite.guard import AnyOp, OpCompat
 from opdef.rewrite.manager import Outcome, Refusal, Rewrite, apply_passes
@@ -15,7 +15,8 @@ from opdef.rewrite.view import NodeView
 
 __all__ = [
     "ABSENT", "ANY", "DEFAULT", "FLOATS", "KNOWN", "PRIVATE", "UNUSED", "AnyOp", "Builder", "Const",
-    "Constraint", "Each", "Filled", "GuardError", "IsType", "Match", "Matches", "Near", "NodeView", "Number",
+    "Constraint", "Context", "Each", "Filled", "GuardError", "IsType", "Match", "Matches", "Near", "NodeView",
+    "Number",
     "OneOf", "OpCompat", "Outcome", "Pass", "PassError", "Reason", "Refusal", "Refuse", "Rewrite", "Rule",
     "Same", "Satisfies", "Tensor", "Trigger", "Value", "Verdict", "Where", "apply_passes", "kept", "rule",
 ]  # fmt: skip

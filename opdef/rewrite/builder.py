@@ -10,15 +10,28 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from opdef.errors import OpdefError
 from opdef.graph import MetaTensor, Node, Value, Weight
+from opdef.graph.dialect import dialect_of, dialect_of_domain
 from opdef.graph.ir import Slots
 from opdef.graph.meta import Array
 from opdef.infermeta import infer_node
-from opdef.registry import PADDLE, PIR, Item, Op, current_registry
+from opdef.registry import Item, Op, current_registry
 from opdef.rewrite.admission import objections
 from opdef.rewrite.errors import Refuse
 from opdef.rewrite.scope import Scope
 from opdef.rewrite.value_constraints import RUN_TIME, equal, plain
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
+from opdef.runtime import evaluate
+
+
+def evaluate_nodes(nodes: list[Node], outputs: list[Value], model: Any) -> list[Array | None]:
+    if len(nodes) > 1:
+        raise OpdefError("its inputs are not stored")
+    arrays = dict(zip(nodes[0].output_values, evaluate(nodes[0], model), strict=True))
+    return [arrays[value] for value in outputs]
+
+
+def has_kernel(node: Node, model: Any) -> bool | None:
+    return None
 
 
 class Builder:
@@ -44,6 +57,14 @@ class Builder:
         value = self._value(MetaTensor.of(array), Weight(array))
         self._scope.graph.weights[value] = None
         return value
+
+    def reserve(self, size: int) -> None:
+        """Refuse if the weights may not grow by `size` bytes. Ask before computing a large constant."""
+        limit = self._scope.workspace.growth_limit
+        # Large constants leave room for the shapes and axes that many rewrites need.
+        spare = min(limit // 4, 16_000) if size > 256 else 0
+        if size > 0 and self._scope.workspace.growth + size + spare > limit:
+            raise Refuse(f"the weights may grow by {limit:,} bytes in all; --max-growth raises that")
 
     def supports(self, type: str) -> bool:
         """Whether the model's opset has this op."""
@@ -103,27 +124,26 @@ class Builder:
             self.values.update(node.output_values)
         return results
 
-    def evaluate(self, view: NodeView) -> dict[Value, Array]:
-        """Run a matched node whose inputs are all constant, and give the data of each output in use."""
-        from opdef.runtime import evaluate
+    def evaluate(self, view: NodeView, after: Sequence[Node] = ()) -> dict[Value, Array]:
+        """Run a matched node whose inputs are constant, and give the data of each output in use.
 
-        try:
-            arrays = evaluate(view.node, self._model)
-        except OpdefError as error:
-            raise Refuse(f"it cannot be run: {error}") from None
-        pairs = zip(view.node.output_values, arrays, strict=True)
-        return {value: array for value, array in pairs if value.users and array is not None}
+        `after` lists nodes to run first, in order, whose results it may read too.
+        """
+        nodes, failures = [*after, view.node], self._scope.workspace.failures
+        outputs = [value for value in view.node.output_values if value.users]
+        # A failure can cost seconds, so it is not repeated.
+        if not any(node in failures for node in nodes):
+            try:
+                arrays = evaluate_nodes(nodes, outputs, self._model)
+                return {value: one for value, one in zip(outputs, arrays, strict=True) if one is not None}
+            except OpdefError as error:
+                failures[view.node] = str(error)
+        raise Refuse(f"it cannot be run: {next(failures[node] for node in nodes if node in failures)}")
 
     def _version(self, op: Op) -> int | None:
         """The version at which the model would have the op, or None if it cannot have it."""
-        if (op.domain in (PADDLE, PIR)) != (self._model.dialect == "paddle"):
-            return None
-        if op.domain == PIR and self._model.format != "pir":
-            return None
-        if self._model.dialect == "paddle":
-            version: int | None = self._model.versions.get(op.type, op.newest)
-        else:
-            version = self._model.versions.get(op.domain)
+        dialect = dialect_of(self._model)
+        version = dialect.version_of(op, self._model) if dialect_of_domain(op.domain) is dialect else None
         schema = None if version is None else op.schema(version)
         return version if schema and not schema.deprecated else None
 
@@ -178,7 +198,14 @@ class Builder:
             raise Refuse(f"the new {node.type} would be ill-formed: {error}") from None
         for value, meta in zip(node.output_values, metas, strict=True):
             value.meta = meta
+        if has_kernel(node, self._model) is False and self._engine_runs_root():
+            dtypes = ", ".join(dict.fromkeys(str(value.meta.dtype) for value in node.input_values))
+            raise Refuse(f"the engine has no {node.type} for {dtypes}")
         return node
+
+    def _engine_runs_root(self) -> bool:
+        """If not, the model is meant for another engine, whose kernels are unknown."""
+        return has_kernel(self._root, self._model) is not False
 
 
 def _attribute(item: Item, given: Any) -> Any:

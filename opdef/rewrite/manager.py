@@ -1,18 +1,23 @@
 """The pass manager: sweeps the graph in running order until no rule fires."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opdef.errors import OpdefError
-from opdef.graph import Graph, MetaTensor, Model, Node
+from opdef.graph import Graph, MetaTensor, Model, Node, Value
+from opdef.graph.dialect import dialect_of
 from opdef.infermeta import infer_model, infer_node
+from opdef.infermeta.dims import unknown
 from opdef.infermeta.support import sizes_are_hints
 from opdef.rewrite.errors import PassError, Refuse
+from opdef.rewrite.functions import bodies
+from opdef.rewrite.growth import growth_limit
 from opdef.rewrite.matcher import Match, objection
 from opdef.rewrite.rules import Pass, Rule
 from opdef.rewrite.scope import Scope, Workspace
+from opdef.rewrite.siblings import bind_roots
 from opdef.rewrite.transaction import Step, attempt
 from opdef.rewrite.verdict import Reason
 
@@ -67,50 +72,71 @@ def apply_passes(
     *,
     limit: int | None = None,
     progress: Callable[[float, float | None], None] | None = None,
+    max_growth: int | str | None = None,
+    format: str | None = None,
 ) -> Outcome:
-    """Rewrite a copy of the model. The order of rewrites is fixed, and `limit` stops after that many."""
+    """Rewrite a copy of the model. The order of rewrites is fixed, and `limit` stops after that many.
+
+    `max_growth` is what bounded passes may add to the weights, in bytes or as text such as `10MB` or `5%`.
+    `format` is the one that the result will be saved in, if not the model's own.
+    """
+    allowed = growth_limit(model, max_growth)
     passes = [Pass(one.name, [one]) if isinstance(one, Rule) else one for one in passes]
-    rules = [(one.name, rule) for one in passes if model.dialect in one.dialects for rule in one.rules]
+    rules = [(one, rule) for one in passes if model.dialect in one.dialects for rule in one.rules]
     for _, rule in rules:
         rule.check()
     model = model.copy()
     if not rules:
         return Outcome(model, [], [])
+    outcome = Outcome(model, [], [])
+
+    def rewrite(part: Model, inputs: Mapping[Value, MetaTensor]) -> None:
+        """Rewrite the main graph or a function's body, taking its inputs to be of these types meanwhile."""
+        nonlocal allowed
+        declared = {value: value.meta for value in inputs}
+        for value, meta in inputs.items():
+            value.meta = meta
+        infer_model(part)
+        workspace = Workspace(part, allowed, format or model.format)
+        _Manager(workspace, outcome, rules, limit, progress).run()
+        allowed -= workspace.growth
+        for value, meta in declared.items():
+            value.meta = meta
+
     # Some files declare an input size that callers need not keep to, so no guard may rely on it.
-    declared = {value: value.meta for value in model.graph.inputs if sizes_are_hints(value)}
-    for value, meta in declared.items():
-        value.meta = MetaTensor(meta.shape and (None,) * len(meta.shape), meta.dtype)
-    infer_model(model)
-    outcome = _Manager(model, rules, limit, progress).run()
-    for value, meta in declared.items():
-        value.meta = meta
+    hinted = filter(sizes_are_hints, model.graph.inputs)
+    rewrite(model, {value: MetaTensor(unknown(value.meta.rank), value.meta.dtype) for value in hinted})
+    for body, inputs in bodies(model):
+        rewrite(body, inputs)
     return outcome
 
 
 class _Manager:
     def __init__(
         self,
-        model: Model,
-        rules: Sequence[tuple[str, Rule]],
+        workspace: Workspace,
+        outcome: Outcome,
+        rules: Sequence[tuple[Pass, Rule]],
         limit: int | None,
         progress: Callable[[float, float | None], None] | None,
     ) -> None:
-        self.workspace = Workspace(model)
-        self.outcome = Outcome(model, [], [])
+        self.workspace, self.model = workspace, workspace.model
+        self.dialect = dialect_of(self.model)
+        self.outcome = outcome
         self.rules = rules
         self.limit = limit
         self.progress = progress
-        self.node_count = model.op_counts().total()
+        self.most_rewrites = len(outcome.rewrites) + MAX_REWRITES_PER_NODE * self.model.op_counts().total()
         self.visits = 0
-        self.by_type: dict[str, list[tuple[str, Rule]]] = {}
+        self.by_type: dict[str, list[tuple[Pass, Rule]]] = {}
 
-    def run(self) -> Outcome:
-        done = -1
+    def run(self) -> None:
+        done, earlier = -1, len(self.outcome.refusals)
         while done != len(self.outcome.rewrites):
             done = len(self.outcome.rewrites)
-            self.outcome.refusals = []
-            self.sweep(self.outcome.model.graph, None)
-        return self.outcome
+            del self.outcome.refusals[earlier:]
+            self.workspace.magnifiers.clear()
+            self.sweep(self.model.graph, None)
 
     def sweep(self, graph: Graph, outer: Scope | None) -> None:
         scope = Scope(self.workspace, graph, outer)
@@ -119,7 +145,7 @@ class _Manager:
         memos: dict[Rule, dict[Any, Any]] = defaultdict(dict)
         node = graph.result.next
         while node is not graph.result and len(self.outcome.rewrites) != self.limit:
-            for block in node.blocks.values():
+            for block in self.dialect.editable_blocks(node) if node.blocks else ():
                 self.sweep(block, scope)
             if node in self.workspace.stale:
                 self.infer_again(node)
@@ -134,11 +160,11 @@ class _Manager:
         self.visits += 1
         if self.progress and self.visits % 500 == 0:
             self.progress(self.visits, None)
-        for pass_name, rule in self.rules_for(node.type):
+        for owner, rule in self.rules_for(node.type):
             if len(self.outcome.rewrites) == self.limit:
                 break
             try:
-                resume = self.try_rule(pass_name, rule, node, scope, memos[rule])
+                resume = self.try_rule(owner, rule, node, scope, memos[rule])
             except Exception as error:
                 cause = error if isinstance(error, OpdefError) else f"{type(error).__name__}: {error}"
                 raise PassError(f"{rule.name} failed on {node.type} '{node.label}': {cause}") from error
@@ -147,11 +173,11 @@ class _Manager:
         return None
 
     def try_rule(
-        self, pass_name: str, rule: Rule, node: Node, scope: Scope, memo: dict[Any, Any]
+        self, owner: Pass, rule: Rule, node: Node, scope: Scope, memo: dict[Any, Any]
     ) -> Node | None:
         reasons = []
-        for bindings in rule.root.bind(node, {}):
-            match = Match(bindings, self.outcome.model, memo, self.workspace.weights_fixed)
+        for bindings in bind_roots(rule.roots, node, scope):
+            match = Match(bindings, self.model, memo, self.workspace.weights_fixed, self.workspace.format)
             if not _is_wanted(rule, match):
                 continue
             if reason := objection(match, rule.where):
@@ -159,26 +185,26 @@ class _Manager:
                 continue
             label = node.label
             try:
-                change = attempt(rule, match, scope)
+                change = attempt(rule, match, node, scope, owner.bounded)
             except Refuse as refusal:
                 reasons.append(Reason.at(node, str(refusal)))
                 continue
             if change:
-                rewrite = Rewrite(pass_name, rule.name, node.type, label, change.values, *change[:2])
+                rewrite = Rewrite(owner.name, rule.name, node.type, label, change.values, *change[:2])
                 self.outcome.rewrites.append(rewrite)
-                if len(self.outcome.rewrites) > MAX_REWRITES_PER_NODE * self.node_count:
+                if len(self.outcome.rewrites) > self.most_rewrites:
                     raise PassError("the rules never stop firing; each must leave the graph simpler")
                 return change.resume
         if reasons:
-            self.outcome.refusals.append(Refusal(pass_name, rule.name, reasons[0]))
+            self.outcome.refusals.append(Refusal(owner.name, rule.name, reasons[0]))
         return None
 
-    def rules_for(self, op_type: str) -> list[tuple[str, Rule]]:
+    def rules_for(self, op_type: str) -> list[tuple[Pass, Rule]]:
         if op_type not in self.by_type:
             self.by_type[op_type] = [
-                (name, rule)
-                for name, rule in self.rules
-                if not rule.root.ops or any(op.type == op_type for op in rule.root.ops)
+                (owner, rule)
+                for owner, rule in self.rules
+                if not rule.root.ops or any(op.type == op_type for root in rule.roots for op in root.ops)
             ]
         return self.by_type[op_type]
 
@@ -189,7 +215,7 @@ class _Manager:
         if all(value.meta.size is not None and value.meta.dtype is not None for value in outputs):
             return
         try:
-            metas = infer_node(node, self.outcome.model)
+            metas = infer_node(node, self.model)
         except ValueError:
             return  # a branch that never runs may be ill-formed
         for value, meta in zip(outputs, metas, strict=True):

@@ -18,14 +18,21 @@ from opdef.rewrite.view import NodeView
 class Match:
     """`match[guard]` is the node that a guard matched, and `guard in match` tells between alternatives."""
 
-    __slots__ = ("bindings", "memo", "model", "root", "weights_fixed")
+    __slots__ = ("bindings", "format", "memo", "model", "root", "weights_fixed")
 
     def __init__(
-        self, bindings: Bindings, model: Model, memo: dict[Any, Any], weights_fixed: bool = False
+        self,
+        bindings: Bindings,
+        model: Model,
+        memo: dict[Any, Any],
+        weights_fixed: bool = False,
+        format: str = "",
     ) -> None:
         self.bindings = bindings
         self.root: NodeView = next(iter(bindings.values()))
         self.model = model
+        # The format that the result will be saved in.
+        self.format = format or model.format
         # The rule's own notes. They last for one sweep over one graph.
         self.memo = memo
         # Whether the model lacks its weights file, so that no constant can be added.

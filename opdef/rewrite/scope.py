@@ -12,14 +12,25 @@ from opdef.rewrite.admission import is_pure
 class Workspace:
     """One model being rewritten."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, growth_limit: int, format: str) -> None:
         self.model = model
+        self.format = format  # of the file that the result will be saved in
+        # Bytes of weights: how many the rewrites may add, and how many they have added and not given back.
+        self.growth_limit, self.growth = growth_limit, 0
+        # The step or singular op that each value flows into, as far as this sweep has looked.
+        self.magnifiers: dict[Value, Node | None] = {}
         # A weights file holds no names, so when it is absent the list of weights must stay as it is.
         self.weights_fixed = bool(model.missing_weights)
         # Nodes whose inputs have become better known since their outputs were inferred.
         self.stale: set[Node] = set()
+        # Nodes that could not be evaluated, with the reasons.
+        self.failures: dict[Node, str] = {}
         self._taken = {value.name for value in model.graph.values()} | set(model.output_names)
         self._numbers = itertools.count()
+
+    def grow(self, size: int) -> None:
+        # A saving pays back earlier growth, but buys no more of it.
+        self.growth = max(self.growth + size, 0)
 
     def fresh_name(self, like: str) -> str:
         """No name is used twice, so equal names before and after always mean the same tensor."""
@@ -45,10 +56,10 @@ class Scope:
     def sees(self, value: Value) -> bool:
         return any(value in scope.defined or value in scope.graph.weights for scope in self.chain())
 
-    def erase(self, node: Node) -> list[Node]:
-        """Remove a node, then whatever only it needed. Returns the nodes removed."""
-        erased = [node]
-        doomed = {node}
+    def erase(self, nodes: list[Node]) -> list[Node]:
+        """Remove nodes, then whatever only they needed. Returns the nodes removed."""
+        erased = list(nodes)
+        doomed = set(nodes)
         for dead in erased:
             for scope in self.chain():
                 scope.defined.difference_update(dead.output_values)

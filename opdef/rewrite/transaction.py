@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from opdef.graph import MetaTensor, Node, Value
+from opdef.graph.dialect import dialect_of
+from opdef.graph.sensitivity import magnifier
 from opdef.infermeta import infer_node
 from opdef.rewrite.builder import Builder
 from opdef.rewrite.errors import Refuse
+from opdef.rewrite.growth import growth, value_bytes
 from opdef.rewrite.guard import OpCompat
 from opdef.rewrite.matcher import Match
-from opdef.rewrite.rules import Rule
+from opdef.rewrite.rules import Replacement, Rule
 from opdef.rewrite.scope import Scope
-
-# Each dialect's op that passes a tensor on unchanged, with its input slot.
-_COPY = {"paddle": ("assign", "X"), "onnx": ("Identity", "input")}
+from opdef.rewrite.siblings import operands_first
 
 
 class Step(NamedTuple):
@@ -35,25 +36,64 @@ class Change(NamedTuple):
     resume: Node  # the first node that the sweep has yet to see
 
 
-def attempt(rule: Rule, match: Match, scope: Scope) -> Change | None:
-    """Run the rule and commit its result. Raises Refuse, with the graph as it was, if that is unsafe."""
-    root = match.root.node
-    new = Builder(scope, root)
+def attempt(rule: Rule, match: Match, first: Node, scope: Scope, bounded: bool) -> Change | None:
+    """Run the rule and commit its result. Raises Refuse, with the graph as it was, if that is unsafe.
+
+    New nodes go in before `first`, the root that runs first.
+    """
+    if not rule.siblings:
+        return _rewrite(rule, match, [first], scope, bounded)
+    roots = list(dict.fromkeys([first, *(match[root].node for root in rule.roots)]))
+    with operands_first((view.node for _, view in match.views), roots, scope) as moved:
+        if change := _rewrite(rule, match, roots, scope, bounded):
+            alive = (node for node in moved if any(value.producer for value in node.output_values))
+            change = change._replace(resume=next(alive, change.resume))
+            moved.clear()
+        return change
+
+
+def _rewrite(rule: Rule, match: Match, roots: list[Node], scope: Scope, bounded: bool) -> Change | None:
+    new = Builder(scope, roots[0])
     try:
         result = rule.body(match, new)
         if result is None:
             return None
-        pairs = {match.root.output(): result} if isinstance(result, Value) else result
-        if not isinstance(pairs, Mapping) or not all(isinstance(value, Value) for value in pairs.values()):
-            raise TypeError(f"a rule returns a Value, a dict of them or None, not {type(result).__name__}")
+        pairs = _pairs(result, rule, match)
         if pairs and all(old.is_const for old in pairs):
-            return _share_weights(root, pairs, scope)
+            return _share_weights(match.root.node, pairs, scope)
         _check_kept(match)
-        _check_replacements(root, pairs, new, scope)
-        own = _with_own_nodes(root, pairs, new, scope)
-        return None if own is None else _commit(root, own, new, scope)
+        _check_replacements(roots, pairs, new, scope)
+        if rule.changes_rounding(match):
+            _check_rounding(pairs, scope)
+        own = _with_own_nodes(roots[0], pairs, new, scope)
+        if own is None:
+            return None
+        workspace = scope.workspace
+        if bounded and (workspace.growth or any(value.weight for value in new.values)):
+            size = growth(roots, own, new.values)
+            new.reserve(size)
+            workspace.grow(size)
+        return _commit(roots, own, new, scope)
     finally:
         _discard_unused(new, scope)
+
+
+def _pairs(result: Replacement, rule: Rule, match: Match) -> Mapping[Value, Value]:
+    """Each replaced tensor, with what replaces it."""
+    values = [result] if isinstance(result, Value) else result if rule.siblings else None
+    if isinstance(values, list | tuple):
+        if len(values) != len(rule.roots):
+            raise TypeError(f"a rule with {len(rule.roots)} roots returns as many values, not {len(values)}")
+        result = {match[root].output(): value for root, value in zip(rule.roots, values, strict=True)}
+    if not isinstance(result, Mapping) or not all(isinstance(value, Value) for value in result.values()):
+        raise TypeError(f"a rule returns a Value, a dict of them or None, not {type(result).__name__}")
+    return result
+
+
+def _check_rounding(pairs: Mapping[Value, Value], scope: Scope) -> None:
+    for old in pairs:
+        if node := magnifier(old, scope.workspace.magnifiers):
+            raise Refuse(f"it changes rounding, which the {node.type} that follows would magnify")
 
 
 def _check_kept(match: Match) -> None:
@@ -64,12 +104,11 @@ def _check_kept(match: Match) -> None:
                     raise Refuse(f"the guard keeps {item.name} of {view.type}, but the rule drops it")
 
 
-def _check_replacements(root: Node, pairs: Mapping[Value, Value], new: Builder, scope: Scope) -> None:
-    for output in root.output_values:
-        if output.users and output not in pairs:
-            raise Refuse("another of its outputs is in use")
+def _check_replacements(roots: list[Node], pairs: Mapping[Value, Value], new: Builder, scope: Scope) -> None:
+    if any(output.users and output not in pairs for root in roots for output in root.output_values):
+        raise Refuse("another of its outputs is in use")
     for old, value in pairs.items():
-        if old.producer is not root:
+        if (root := old.producer) is None or root not in roots:
             raise Refuse("a rule may replace only the outputs of its root")
         if value not in new.values and not scope.sees(value):
             raise Refuse(f"'{value.name}' is not computed before it would be needed")
@@ -98,7 +137,7 @@ def _with_own_nodes(
     root: Node, pairs: Mapping[Value, Value], new: Builder, scope: Scope
 ) -> dict[Value, Value] | None:
     """Put in a copy wherever a tensor needs a node of its own. None if the root is just such a copy."""
-    copy_op, slot = _COPY[scope.workspace.model.dialect]
+    copy_op = dialect_of(scope.workspace.model).copy_op
     own: dict[Value, Value] = {}
     taken: set[Value] = set()
     for old, value in pairs.items():
@@ -109,16 +148,18 @@ def _with_own_nodes(
         else:
             needs_copy = old.is_output and value.is_output
         if needs_copy:
-            if root.type == copy_op:
+            if root.type == copy_op.type:
                 return None
-            value = new.op(copy_op, {slot: value})
+            if value.meta.dtype is None:  # older opsets copy neither a sequence nor an optional
+                raise Refuse(f"an output would need a {copy_op.type} of what may not be a tensor")
+            value = new.op(f"{copy_op.domain}::{copy_op.type}", {copy_op.input: value})
         own[old] = value
         taken.add(value)
     return own
 
 
-def _commit(root: Node, pairs: dict[Value, Value], new: Builder, scope: Scope) -> Change:
-    following = root.next
+def _commit(roots: list[Node], pairs: dict[Value, Value], new: Builder, scope: Scope) -> Change:
+    magnifiers = scope.workspace.magnifiers
     named: set[Value] = set()
     for old, value in pairs.items():
         if value in new.values and value not in named:
@@ -130,9 +171,14 @@ def _commit(root: Node, pairs: dict[Value, Value], new: Builder, scope: Scope) -
                 value.origin, value.pinned = old.origin, old.pinned
         if value.is_const or value.meta != old.meta:
             scope.workspace.stale.update(old.users)
+        if value in magnifiers and magnifier(old, magnifiers):
+            magnifiers.clear()  # what flows into `value` now reaches that op too
         old.replace_uses(value)
     _discard_unused(new, scope)
-    erased = scope.erase(root)
+    erased = scope.erase(roots)
+    following, gone = roots[0].next, set(erased)
+    while following in gone:
+        following = following.next
     added = [node for node in new.nodes if node not in erased]
     _pass_on_names(erased, added, new)
     new.nodes = []
@@ -152,25 +198,21 @@ def _pass_on_names(erased: list[Node], added: list[Node], new: Builder) -> None:
 def _share_weights(root: Node, pairs: Mapping[Value, Value], scope: Scope) -> Change:
     """Point the root at other constants that hold the same bytes."""
     for old, twin in pairs.items():
-        if old is twin or root not in old.users or not scope.sees(twin) or not same_data(old, twin):
+        if old is twin or root not in old.users or not scope.sees(twin) or not _same_data(old, twin):
             raise Refuse("a constant may be replaced only by another, equal one")
     before = Step.of(root)
     root.inputs = {slot: tuple(pairs.get(v, v) for v in values) for slot, values in root.inputs.items()}
     for old, twin in pairs.items():
         del old.users[root]
         twin.users[root] = None
+        scope.workspace.grow(0 if old.users else -value_bytes(old))
         scope.release(old)
     return Change((before,), (Step.of(root),), _names(list(pairs)), root)
 
 
-def same_data(a: Value, b: Value) -> bool:
+def _same_data(a: Value, b: Value) -> bool:
     """Whether two constants are equal bit for bit, so that -0.0 differs from 0.0 and NaN equals NaN."""
-    left, right = a.const, b.const
-    if left is None or right is None or a.meta != b.meta:
-        return False
-    if left.dtype.hasobject:
-        return bool((left == right).all())
-    return bool((left.reshape(-1).view("u1") == right.reshape(-1).view("u1")).all())
+    return a.is_const and b.is_const and bool(a.weight and b.weight and a.weight.digest == b.weight.digest)
 
 
 def _discard_unused(new: Builder, scope: Scope) -> None:

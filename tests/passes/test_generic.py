@@ -38,8 +38,8 @@ def test_constants_fold_through_a_chain():
 @pytest.mark.parametrize(
     ("signature", "node", "cause"),
     [
-        ("<int64[2] s = {100000, 100000}>", "a = ConstantOfShape(s)", "1 MiB"),
-        ("<int64[2] s = {1024, 1024}, float k = {2}>", "a = Expand(k, s)", "1 MiB"),
+        ("<int64[2] s = {100000, 100000}>", "a = ConstantOfShape(s)", "--max-growth"),
+        ("<int64[2] s = {1024, 1024}, float k = {2}>", "a = Expand(k, s)", "--max-growth"),
         ("<float[2] k = {1, 2}>", "a = RandomUniformLike(k)", "random"),
     ],
 )
