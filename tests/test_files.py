@@ -1,4 +1,6 @@
 import errno
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -33,7 +35,7 @@ def test_a_full_disk_changes_nothing(tmp_path, pair):
     assert contents(tmp_path) == {"a": b"old a", "b": b"old b"}
 
 
-@pytest.mark.parametrize("failing_rename", range(4))
+@pytest.mark.parametrize("failing_rename", range(2))
 @pytest.mark.parametrize(
     ("error", "raised"), [(OSError("busy"), InputError), (KeyboardInterrupt(), KeyboardInterrupt)]
 )
@@ -49,6 +51,24 @@ def test_a_failure_between_renames_is_rolled_back(tmp_path, pair, monkeypatch, f
     with pytest.raises(raised):
         write_files({pair[0]: b"new a", pair[1]: b"new b"})
     assert contents(tmp_path) == {"a": b"old a", "b": b"old b"}
+
+
+def test_ctrl_c_waits_until_the_files_are_switched(tmp_path, pair, monkeypatch):
+    replace, handler = Path.replace, signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), signal.raise_signal(signal.SIGINT)))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            write_files({pair[0]: b"new a", pair[1]: b"new b"})
+    finally:
+        assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert contents(tmp_path) == {"a": b"new a", "b": b"new b"}
+
+
+def test_keeps_the_owner(pair):
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), [os.getegid(), *os.getgroups()][-1])
+    os.chown(pair[0], *owner)
+    write_files({pair[0]: b"new"})
+    assert (pair[0].stat().st_uid, pair[0].stat().st_gid) == owner
 
 
 def test_keeps_links_and_permissions(tmp_path, pair):

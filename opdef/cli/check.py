@@ -1,5 +1,6 @@
 """`opdef check`"""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from opdef.cli.common import CLEAN, FINDINGS, chatter, format_option, say, say_json
 from opdef.cli.layers import layer_options
+from opdef.errors import OpdefError
 
 
 @click.command()
@@ -14,7 +16,7 @@ from opdef.cli.layers import layer_options
 @format_option
 @layer_options
 def check(model: Path, format_: str) -> None:
-    """Report the nodes of a model that break their OpDef.
+    """Report the nodes of a model that break their OpDef, and what else would stop it from loading.
 
     \b
     Example:
@@ -22,9 +24,14 @@ def check(model: Path, format_: str) -> None:
     """
     from opdef.graph import load
     from opdef.graph.conformance import model_violations
+    from opdef.graph.dialect import dialect_of
     from opdef.registry.text import counted
 
     loaded = load(model)
+    dialect = dialect_of(loaded)
+    # Inference stops at an ill-formed node, which is reported below. The types that it has found still help.
+    with suppress(OpdefError):
+        dialect.infer_model(loaded)
     findings: list[dict[str, Any]] = [
         {
             "severity": "error",
@@ -33,7 +40,7 @@ def check(model: Path, format_: str) -> None:
             "op": node.type,
             **violation._asdict(),
         }
-        for node, violation in model_violations(loaded)
+        for node, violation in (*model_violations(loaded), *dialect.file_faults(loaded))
     ]
     if format_ == "json":
         say_json({"findings": findings})

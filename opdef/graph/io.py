@@ -1,11 +1,16 @@
 """Choosing the dialect that reads or writes a path."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opdef.errors import InputError, UnsupportedError
+from opdef.files import Draft, interrupted_saves
 from opdef.graph.dialect import Dialect, all_dialects, dialect_of
+from opdef.graph.folder import is_same_entry
 from opdef.graph.ir import Model, Node
 
 if TYPE_CHECKING:
@@ -29,8 +34,10 @@ def load(source: "Source") -> Model:
     try:
         if path.is_dir():
             path = _model_in(path)
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder{_rescue(path.parent)}")
         if not path.is_file():
-            raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file or folder'}")
+            raise InputError(f"{path}: not a regular file")
         reader = _by_suffix(path) or next((one for one in all_dialects() if one.is_model(path)), None)
         if reader is None:
             raise InputError(f"{path}: not a model; expected a {_suffixes()} file, or a folder holding one")
@@ -51,6 +58,35 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     return path
 
 
+@dataclass(frozen=True)
+class Staged:
+    """A model that is written in full, but not yet in its place."""
+
+    path: Path  # its graph file, which loads like any other
+    target: Path
+    _draft: Draft
+
+    def commit(self) -> Path:
+        """Rename the files into place, and return the path of the graph file."""
+        self._draft.commit()
+        return self.target
+
+
+@contextmanager
+def stage(model: Model, path: str | os.PathLike[str]) -> Iterator[Staged]:
+    """`save` in two steps, so that the files can be checked between them. Without a commit, nothing stays."""
+    target, dialect = destination(model, path), dialect_of(model)
+    with Draft(target) as draft:
+        if (contents := dialect.contents(model, target)) is not None:
+            draft.write(contents)
+        else:
+            dialect.write(model, draft.place(target))
+            for file in sorted(draft.place(target).parent.iterdir()):
+                draft.place(target.with_name(file.name))
+            draft.switch_last(target)
+        yield Staged(draft.place(target), target, draft)
+
+
 def destination(model: Model, path: str | os.PathLike[str]) -> Path:
     """The graph file that `save` would write. Raises if the model cannot take that suffix."""
     if not isinstance(model, Model) or not isinstance(path, str | os.PathLike):
@@ -61,6 +97,16 @@ def destination(model: Model, path: str | os.PathLike[str]) -> Path:
     own = dialect_of(model)
     is_folder = os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)  # noqa: PTH112 (never raises)
     path = Path(path)
+    # Some graph files have no suffix, such as Paddle's `__model__`.
+    if (
+        is_folder
+        and model.path
+        and not model.path.suffix
+        and is_same_entry(model.path, path / model.path.name)
+    ):
+        return model.path
+    if not is_folder and not path.suffix and own.is_model(path):
+        return path
     if is_folder or not path.suffix:
         return path / f"model{next(suffix for suffix, name in own.formats.items() if name == model.format)}"
     if path.suffix.lower() in own.formats:
@@ -99,11 +145,17 @@ def _suffixes(*dialects: Dialect) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
+def _rescue(folder: Path) -> str:
+    kept = interrupted_saves(folder)
+    return f"; a save there was killed halfway, and the earlier files are in {kept[0]}" if kept else ""
+
+
 def _model_in(folder: Path) -> Path:
     models = models_in(folder)
-    candidates = [path for path in models if path.stem in _USUAL_STEMS] or models
+    usual = [path for path in models if path.stem in _USUAL_STEMS]
+    candidates = [path for path in usual if path.suffix] or usual or models
     if not candidates:
-        raise InputError(f"{folder}: holds no {_suffixes()} model")
+        raise InputError(f"{folder}: holds no {_suffixes()} model{_rescue(folder)}")
     if len(candidates) > 1:
         names = ", ".join(path.name for path in candidates)
         raise InputError(f"{folder}: holds more than one model ({names}); name the file")

@@ -285,6 +285,8 @@ class Model:
     versions: dict[str, int] = field(default_factory=dict)
     path: Path | None = None
     origin: Any = None
+    # The files, other than `path`, that its weights came from.
+    data_files: frozenset[Path] = frozenset()
     # The body of each local function as a model of its own, by the domain, type and overload of its calls.
     functions: dict[tuple[str, str, str], Model] = field(default_factory=dict)
     # For such a body: the attributes that a call may leave out.
@@ -303,6 +305,10 @@ class Model:
     def op_counts(self) -> Counter[str]:
         """How many nodes there are of each op type, those of nested graphs included."""
         return Counter(node.type for node in self.graph.walk())
+
+    def declared_outputs(self) -> list[MetaTensor]:
+        """What the file says of each output."""
+        return [value.meta for value in self.graph.outputs]
 
     def callee(self, node: Node) -> Model | None:
         """The body of the local function that a node calls."""

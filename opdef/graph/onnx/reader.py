@@ -43,7 +43,11 @@ _SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 @dataclass(eq=False, repr=False)
 class OnnxModel(Model):
-    data_files: frozenset[Path] = frozenset()  # where its external data came from
+    def declared_outputs(self) -> list[MetaTensor]:
+        infos = self.graph.origin.output if self.graph.origin is not None else ()
+        declared = {info.name: tensors.meta_of(info.type) for info in infos}
+        outputs = zip(self.output_names, self.graph.outputs, strict=True)
+        return [declared.get(name, value.meta) for name, value in outputs]
 
     def inlined(self) -> Model:
         return inline_calls(self) if self.functions else self
@@ -120,8 +124,7 @@ def build_model(proto: ModelProto, path: Path | None, tickets: Tickets[Any]) -> 
         # One that is ill-formed may never be called. It is written back as it is.
         with suppress(InputError):
             functions[function_key(function)] = read_function(function, keys)
-    data_files = frozenset(files.opened)
-    return OnnxModel(graph, "onnx", outputs, versions, path, proto, functions, data_files=data_files)
+    return OnnxModel(graph, "onnx", outputs, versions, path, proto, files.paths, functions)
 
 
 def function_key(function: FunctionProto) -> tuple[str, str, str]:

@@ -1,8 +1,9 @@
 """ONNX files on disk: `.onnx`, with or without external data, and `.onnxtxt`."""
 
-import itertools
+import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,15 +14,16 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from opdef.errors import InputError, UnsupportedError
-from opdef.files import Content, write_files
+from opdef.files import Content, holds, write_files
+from opdef.graph.folder import is_same_entry, real
 from opdef.graph.ir import Model
 from opdef.graph.meta import Array
 from opdef.graph.onnx import text, wire
 from opdef.graph.onnx.external import external_tensors
-from opdef.graph.onnx.reader import TOO_DEEP, OnnxModel, build_model
+from opdef.graph.onnx.reader import TOO_DEEP, build_model
 from opdef.graph.onnx.tensors import PACKED_BITS, byte_size, fill_tensor, to_raw, type_code
 from opdef.graph.onnx.writer import Fill, model_proto
-from opdef.graph.weights import MAP_FROM_BYTES, DataFile, chunks
+from opdef.graph.weights import MAP_FROM_BYTES, DataFile, chunks, digest
 
 # Protobuf's limit on a message, less the few bytes of slack that its parsers need.
 MAX_INLINE_BYTES = 2**31 - 1024
@@ -57,11 +59,11 @@ def read(path: str | os.PathLike[str]) -> Model:
 
 def write(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model, with external data if it came with some or is too large for one file."""
-    write_files(contents(model, Path(path)))
+    write_files(contents(model, Path(path)), Path(path))
 
 
 def contents(model: Model, path: Path) -> dict[Path, Content]:
-    """What `write` puts in each file."""
+    """What `write` puts in each file, in the order in which they are switched."""
     try:
         return _contents(model, path)
     except EncodeError:
@@ -109,11 +111,15 @@ def external_pieces(model: Model, location: str, build: Build = model_proto) -> 
 
 
 def write_pieces(pieces: Iterable[bytes | Array], stream: BinaryIO) -> None:
+    stream.writelines(_bytes(pieces))
+
+
+def _bytes(pieces: Iterable[bytes | Array]) -> Iterator[bytes | memoryview]:
     for piece in pieces:
         if isinstance(piece, bytes):
-            stream.write(piece)
+            yield piece
         else:
-            stream.writelines([to_raw(piece)] if type_code(piece.dtype) in PACKED_BITS else chunks(piece))
+            yield from [to_raw(piece)] if type_code(piece.dtype) in PACKED_BITS else chunks(piece)
 
 
 def _is_text(path: Path) -> bool:
@@ -137,27 +143,38 @@ def _contents(model: Model, path: Path) -> dict[Path, Content]:
         if inline_pieces(model) is None:
             raise UnsupportedError("the model is too large for text syntax; write it as .onnx")
         return {path: text.render(model)}
-    sources = model.data_files if isinstance(model, OnnxModel) else frozenset()
-    if not sources and (pieces := inline_pieces(model)) is not None:
-        return {path: partial(write_pieces, pieces)}
-    in_place = model.path is not None and os.path.realpath(model.path) == os.path.realpath(path)
-    data_path = _data_path(path, frozenset() if in_place else sources)
+    unused: dict[Path, Content] = dict.fromkeys(_left_unused(model, path))
+    if not model.data_files and (pieces := inline_pieces(model)) is not None:
+        return {path: partial(write_pieces, pieces)} | unused
+    data_path = path.with_name(f"{path.name}.data")
     pieces, data = external_pieces(model, data_path.name)
-    contents: dict[Path, Content] = {data_path: partial(write_pieces, data)} if data else {}
-    return contents | {path: partial(write_pieces, pieces)}
+    if (os.path.lexists(path) or os.path.lexists(data_path)) and not holds(data_path, _bytes(data)):
+        # Named after its content, so that no graph, not even a restored backup, finds other data there.
+        marks = b"".join(piece if isinstance(piece, bytes) else digest(piece) for piece in data)
+        data_path = path.with_name(f"{path.name}.{hashlib.sha256(marks).hexdigest()[:12]}.data")
+        pieces, data = external_pieces(model, data_path.name)
+    files: dict[Path, Content] = {data_path: partial(write_pieces, data)} if data else {}
+    files[path] = partial(write_pieces, pieces)
+    return files | {file: None for file in unused if file not in files}
 
 
-def _data_path(path: Path, protected: frozenset[Path]) -> Path:
-    """The data file of the model that is being replaced, if no other model uses it, or else a new name."""
-    folder = Path(os.path.realpath(path.parent))
-    if own := {file for file in _data_files(path) if file.parent == folder} - protected:
-        for other in folder.iterdir():
-            if other.suffix.lower() == ".onnx" and other.name != path.name:
-                own -= _data_files(other)
-        if len(own) == 1:
-            return path.with_name(own.pop().name)
-    names = itertools.chain([f"{path.name}.data"], (f"{path.name}.{n}.data" for n in itertools.count(1)))
-    return next(file for file in map(path.with_name, names) if not os.path.lexists(file))
+def _left_unused(model: Model, path: Path) -> list[Path]:
+    """The one data file of the model that is being replaced, unless another model or a backup needs it."""
+    files = set() if path.is_symlink() else _data_files(path)
+    if len(files) != 1:
+        return []
+    (file,) = files
+    is_source = real(file) in model.data_files and not is_same_entry(model.path, path)
+    if is_source or file.parent != path.parent or file.is_symlink() or not file.is_file() or file == path:
+        return []
+    with suppress(OSError):
+        related = (
+            one for one in path.parent.iterdir() if ".onnx" in one.name.lower() or path.stem in one.name
+        )
+        others = (one for one in related if one not in (path, file))
+        if not any(real(file) in map(real, _data_files(other)) for other in others):
+            return [file]
+    return []
 
 
 def _data_files(path: Path) -> set[Path]:
@@ -165,9 +182,15 @@ def _data_files(path: Path) -> set[Path]:
     try:
         if not path.is_file():
             return set()
-        entries = [entry for tensor in external_tensors(_parse(path)[0]) for entry in tensor.external_data]
-        locations = {entry.value for entry in entries if entry.key == "location"}
-        return {Path(os.path.realpath(path.parent / location)) for location in locations}
+        proto = _parse(path)[0]
+        if b"location" not in proto.SerializeToString():  # far quicker than the search
+            return set()
+        entries = [entry for tensor in external_tensors(proto) for entry in tensor.external_data]
+        return {
+            path.parent / entry.value
+            for entry in entries
+            if entry.key == "location" and "\0" not in entry.value
+        }
     except (OSError, DecodeError, TypeError, ValueError):
         return set()
 

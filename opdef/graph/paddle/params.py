@@ -33,18 +33,20 @@ class _Record(NamedTuple):
 class _Cursor:
     def __init__(self, file: DataFile) -> None:
         self.file = file
-        self.content = memoryview(file.content)
         self.offset = 0
 
     @property
     def left(self) -> int:
-        return len(self.content) - self.offset
+        return self.file.size - self.offset
 
     def take(self, size: int) -> memoryview:
+        return self.file.view(self.skip(size), size)
+
+    def skip(self, size: int) -> int:
         if size > self.left:
             raise InputError(f"needs {size} more bytes but the file has {self.left}: it is truncated")
         self.offset += size
-        return self.content[self.offset - size : self.offset]
+        return self.offset - size
 
     def number(self, layout: str, most: int | None = None) -> int:
         number: int = struct.unpack(layout, self.take(struct.calcsize(layout)))[0]
@@ -56,7 +58,7 @@ class _Cursor:
         start = self.offset
         self.number("<I", 0)
         for _ in range(self.number("<Q", _MAX_LOD_LEVELS)):
-            self.take(self.number("<Q"))
+            self.skip(self.number("<Q"))
         self.number("<I", 0)
         try:
             desc = TensorDesc.FromString(bytes(self.take(self.number("<I", _MAX_HEADER_BYTES))))
@@ -68,15 +70,16 @@ class _Cursor:
         dtype = DTYPES[desc.data_type]
         if len(dims) > MAX_RANK or min(dims, default=0) < 0 or math.prod(filter(None, dims)) >= 1 << 58:
             raise InputError(f"has the impossible shape {dims}")
-        record = _Record(bytes(self.content[start : self.offset]), MetaTensor(dims, dtype))
-        offset, size = self.offset, len(self.take(math.prod(dims) * dtype.itemsize))
+        record = _Record(bytes(self.file.view(start, self.offset - start)), MetaTensor(dims, dtype))
+        size = math.prod(dims) * dtype.itemsize
+        offset = self.skip(size)
         self.file.release(start, offset - start)
         return Weight(Stored(self.file, offset, size, partial(np.ndarray, dims, dtype)), record)
 
 
-def attach(weights: Mapping[str, Value], path: Path) -> None:
+def attach(weights: Mapping[str, Value], file: DataFile, path: Path) -> None:
     """Give each value its weight, having checked every header against the graph."""
-    cursor = _Cursor(DataFile(path))
+    cursor = _Cursor(file)
     for index, (name, value) in enumerate(sorted(weights.items())):
         place = f"{path}: weight {name!r} ({index + 1} of {len(weights)}, at byte {cursor.offset})"
         if not cursor.left:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 import opdef
 from opdef.errors import InputError
 from opdef.graph import Weight
+from opdef.graph.io import stage
 from opdef.graph.onnx import storage, to_proto
 from support.onnx_models import in_onnxruntime, parse, ramp
 
@@ -81,8 +83,10 @@ def test_external_data_keeps_its_form(tmp_path):
     out = opdef.save(opdef.load(save_external(tmp_path / "m.onnx")), tmp_path / "new folder" / "out.onnx")
     assert names(out.parent) == ["out.onnx", "out.onnx.data"]
     assert factor(out) == 15
+    opdef.save(opdef.load(tmp_path / "m.onnx"), out)
+    assert names(out.parent) == ["out.onnx", "out.onnx.data"]
     opdef.save(changed(tmp_path / "m.onnx"), out)
-    assert (names(out.parent), factor(out)) == (["out.onnx", "out.onnx.data"], 16)
+    assert (len(names(out.parent)), factor(out)) == (2, 16)
 
 
 def test_a_model_too_large_for_one_file_gets_external_data_and_still_runs(tmp_path, monkeypatch):
@@ -98,7 +102,7 @@ def test_saving_in_place_replaces_both_files_and_leaves_the_loaded_model_whole(t
     os.truncate(tmp_path / "weights.bin", 2 << 20)  # large enough to be mapped
     original = opdef.load(path)
     opdef.save(changed(path), path)
-    assert (names(tmp_path), factor(path)) == (["m.onnx", "weights.bin"], 16)
+    assert (len(names(tmp_path)), factor(path)) == (2, 16)
     np.testing.assert_array_equal(opdef.run(original, X)["y"], 1 + 15 * W)
 
 
@@ -116,6 +120,56 @@ def test_links_into_one_download_cache_are_followed(tmp_path):
     for name in names(blobs):
         (snapshot / name).symlink_to((blobs / name).rename(blobs / f"hash-{name}"))
     np.testing.assert_array_equal(opdef.run(opdef.load(snapshot / "m.onnx"), X)["y"], 1 + 15 * W)
+
+
+def test_saving_through_a_link_leaves_its_target_whole(tmp_path):
+    (blobs := tmp_path / "blobs").mkdir(), (snapshot := tmp_path / "snapshot").mkdir()
+    save_external(blobs / "m.onnx")
+    for name in names(blobs):
+        (snapshot / name).symlink_to(blobs / name)
+    before = {path: path.read_bytes() for path in blobs.iterdir()}
+    opdef.save(changed(snapshot / "m.onnx"), snapshot / "m.onnx")
+    assert {path: path.read_bytes() for path in blobs.iterdir()} == before
+    assert factor(snapshot / "m.onnx") == 16
+
+
+def test_a_restored_backup_never_meets_new_weights(tmp_path):
+    path = save_external(tmp_path / "m.onnx", "m.onnx.data")
+    elsewhere = path.read_bytes()
+    shutil.copy(path, tmp_path / "m.onnx.bak")
+    opdef.save(changed(path), path)
+    (tmp_path / "m.onnx.bak").replace(path)
+    assert factor(path) == 15
+    for _ in range(2):
+        opdef.save(changed(path), path)
+    path.write_bytes(elsewhere)
+    with pytest.raises(InputError, match="is missing"):
+        opdef.load(path)
+
+
+def test_the_path_holds_a_whole_model_after_each_rename(tmp_path, monkeypatch):
+    path, seen, replace = save_external(tmp_path / "m.onnx"), [], Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), seen.append(factor(path))))
+    opdef.save(changed(path), path)
+    assert seen == [15, 16]
+
+
+def test_a_private_models_data_stays_private(tmp_path):
+    (path := save_external(tmp_path / "m.onnx")).chmod(0o640)
+    opdef.save(changed(path), path)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o640] * 2
+
+
+def test_staged_files_can_be_checked_and_then_kept_or_dropped(tmp_path):
+    model = changed(save_external(tmp_path / "m.onnx"))
+    with stage(model, tmp_path / "a" / "b" / "out.onnx") as staged:
+        assert factor(staged.path) == 16
+    assert names(tmp_path) == ["m.onnx", "weights.bin"]
+    with stage(model, tmp_path / "m.onnx") as staged:
+        inode = staged.path.stat().st_ino
+        assert (factor(staged.path), factor(tmp_path / "m.onnx")) == (16, 15)
+        path = staged.commit()
+    assert (factor(path), path.stat().st_ino, len(names(tmp_path))) == (16, inode, 2)
 
 
 @pytest.mark.parametrize(

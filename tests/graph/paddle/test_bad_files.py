@@ -143,17 +143,6 @@ def test_a_full_disk_leaves_both_files_as_they_were(sample, monkeypatch):
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
 
 
-def test_a_model_with_no_weights_removes_the_old_weights_file(sample):
-    path = sample("cond.pir")
-    model = load(path)
-    model.graph.outputs = model.graph.inputs * 2
-    for node in list(model.graph):
-        model.graph.remove(node)
-    model.graph.weights.clear()
-    assert not save(model, path).with_suffix(".pdiparams").exists()
-    assert not list(load(path).graph.weights)
-
-
 def test_weights_that_the_other_format_shares_are_not_replaced(sample):
     path = sample("cond.legacy")
     before = path.with_suffix(".pdiparams").read_bytes()
