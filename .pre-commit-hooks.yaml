@@ -1,8 +1,9 @@
 - id: opdef-validate
   name: opdef validate
-  description: Check that OpDef files put every item of their schemas in def or extra.
-  entry: opdef validate
+  description: Check OpDef files against their schemas, and Paddle's passes against the OpDef files.
+  entry: opdef validate --changed
   language: python
-  # Near misses such as .pdtxt and .PBTXT are passed too, so that they are reported.
-  files: (?i)\.(p[bd]te?xt|pbtx|pbtxt\.txt)$
+  # OpDef files and near misses such as .pdtxt, Paddle's op YAML, snapshots, facts, and C++ that may hold a pass.
+  # --changed then drops those that turn out to be unrelated.
+  files: (?i)(\.(p[bd]te?xt|pbtx|pbtxt\.txt|cc|cpp|cxx|cu|h|hpp)|(ops|ops_exclude|op_compat|op_version)\.yaml|snapshot\.json|facts\.toml)$
   require_serial: true

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from opdef.cli.common import CLEAN, FINDINGS, chatter, format_option, say, say_json
-from opdef.cli.guards import guards_by_op
+from opdef.cli.guards import framework_passes, guards_by_op, guards_option
 from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
+    from opdef.gate.cpp.index import Use
     from opdef.gate.diff import Change, Side
     from opdef.rewrite.guard import Guard
 
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
 @click.argument("old")
 @click.argument("new")
 @click.option("--passes", metavar="A,B", default="default", help="The passes whose guards to check.")
+@guards_option
 @format_option
 @layer_options
-def diff(old: str, new: str, passes: str, format_: str) -> None:
+def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
     """List what changed between two sources of schemas, or two folders of OpDef files.
 
-    Marks each change that touches def, and names the guards that it breaks. Exits 1 if any touches def.
+    Marks each change that touches def, and names the guards that it breaks. With --guards, it also
+    names the framework's own passes that depend on the op. Exits 1 if any touches def.
 
     \b
     Examples:
@@ -37,21 +41,30 @@ def diff(old: str, new: str, passes: str, format_: str) -> None:
 
     before, after = differences.Side(old), differences.Side(new)
     changes = list(differences.diff(before, after))
-    guards = guards_by_op(passes) if any(change.touches_def for change in changes) else {}
+    index = framework_passes(guards)
+    uses = {c: index.uses(c.op, None if c.touches_def else c[3:5]) if index else [] for c in changes}
+    ours = guards_by_op(passes) if any(change.touches_def for change in changes) else {}
     broken = {
-        change: sorted({rule for rule, guard in guards.get(change[:2], ()) if _breaks(change, guard, after)})
+        change: sorted({rule for rule, guard in ours.get(change[:2], ()) if _breaks(change, guard, after)})
         for change in changes
     }
     if format_ == "json":
-        say_json({"changes": [change._asdict() | {"breaks": broken[change]} for change in changes]})
+        records = [change._asdict() | {"breaks": broken[change]} for change in changes]
+        for record, change in zip(records, changes, strict=True) if index else ():
+            record["framework_passes"] = [use._asdict() for use in uses[change]]
+        say_json({"changes": records})
     else:
         for name, group in groupby(changes, key=lambda change: change[:2]):
             say(name[1] if name[0] in (PADDLE, ONNX) else "::".join(name), bold=True)
+            touched: dict[Use, None] = {}
             for change in group:
+                touched |= dict.fromkeys(uses[change])
                 mark = "def" if change.touches_def else "extra" if change.item else ""
                 say(f"  {mark:<6}{change.message}", fg="yellow" if change.touches_def else None)
                 if broken[change]:
                     say(f"        breaks the guards of {', '.join(broken[change])}", fg="red")
+            for use in touched:
+                say(f"        touches {use}")
     touching = sum(change.touches_def for change in changes)
     rules = {rule for names in broken.values() for rule in names}
     chatter(

@@ -1,11 +1,39 @@
-"""Which rules guard which ops, for `show` and `diff`."""
+"""Which passes depend on which ops: opdef's own rules, and with --guards, a framework's C++ passes."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import click
+
+from opdef.cli.common import literal
+
 if TYPE_CHECKING:
+    from opdef.gate.cpp.index import PassIndex
     from opdef.rewrite.guard import Guard
+
+guards_option = click.option(
+    "--guards",
+    multiple=True,
+    metavar="PATH",
+    type=click.Path(path_type=Path),
+    help="A C++ file or folder that holds Paddle's own passes.",
+)
+
+
+def framework_passes(paths: tuple[Path, ...]) -> PassIndex | None:
+    """Those of --guards, or else of the settings. What could not be read is named on stderr."""
+    from opdef.gate.settings import find_settings
+
+    if not (paths := paths or find_settings().guards):
+        return None
+    from opdef.gate.cpp.index import read_passes
+
+    index = read_passes(paths)
+    for gap in index.gaps:
+        click.echo(literal(f"{gap.place.path}:{gap.place.line}: {gap.rule}: {gap.cause}"), err=True)
+    return index
 
 
 def guards_by_op(passes: str = "default") -> dict[tuple[str, str], list[tuple[str, Guard]]]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from opdef.cli.common import format_option, say, say_json
-from opdef.cli.guards import guards_by_op
+from opdef.cli.guards import framework_passes, guards_by_op, guards_option
 from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
@@ -17,15 +18,17 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("name", metavar="OP")
 @click.option("--passes", metavar="A,B", default="default", help="The passes to look through.")
+@guards_option
 @format_option
 @layer_options
-def show(name: str, passes: str, format_: str) -> None:
+def show(name: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
     """Print an op's def and extra items, their defaults, and the passes that touch it.
 
     \b
     Examples:
       opdef show batch_norm
       opdef show com.microsoft::Gelu
+      opdef show conv2d --guards paddle/fluid
     """
     from opdef.gate.summary import summarise
     from opdef.registry import current_registry
@@ -34,15 +37,19 @@ def show(name: str, passes: str, format_: str) -> None:
     sections = summarise(op)
     file = current_registry().file(op.domain, op.type)
     rules = list(dict.fromkeys(rule for rule, _ in guards_by_op(passes).get((op.domain, op.type), ())))
+    index = framework_passes(guards)
+    uses = index.uses(op.type) if index else []
     if format_ == "json":
         result: dict[str, Any] = {"op": op.type, "domain": op.domain, "file": file and str(file)}
         result |= {section: [row.as_json() for row in rows] for section, rows in sections.items()}
+        if index:
+            result["framework_passes"] = [use._asdict() for use in uses]
         say_json(result | {"random": op.random, "side_effects": op.side_effects, "passes": rules})
         return
 
     traits = [op.domain, *["can be random"] * op.random, *["has side effects"] * op.side_effects]
     say(f"{op.type} ({', '.join(traits)})", bold=True)
-    say(file or "It has no OpDef file, so the evidence alone sorts its items.")
+    say(file or "It has no OpDef file. Its items are def unless there is evidence that they are extra.")
     width = max((len(row.name) for rows in sections.values() for row in rows), default=0)
     for section, rows in sections.items():
         say()
@@ -55,6 +62,11 @@ def show(name: str, passes: str, format_: str) -> None:
     say("passes", bold=True)
     for rule in rules or ["none, but for those that fit every op"]:
         say(f"  {rule}")
+    if index:
+        say()
+        say("framework passes", bold=True)
+        for use in uses or ["none"]:
+            say(f"  {use}")
 
 
 def _line(row: Row, width: int) -> str:

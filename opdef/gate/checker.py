@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdef.errors import InputError
+from opdef.gate.baseline import Baseline
+from opdef.gate.definitions import Definitions
 from opdef.gate.file_check import FileCheck
 from opdef.gate.findings import RULES, Finding
-from opdef.gate.sources import load_source
+from opdef.gate.layout import opdefs_around
+from opdef.gate.sources import is_named_source, load_source
 from opdef.registry import bundled, current_registry
 from opdef.registry.facts import Facts, matches
 from opdef.registry.folders import Neighbours, by_folder, facts_beside, files_in, opdef_files
@@ -18,12 +21,19 @@ from opdef.registry.schema import History
 from opdef.registry.snapshot import Snapshot
 from opdef.registry.text import did_you_mean
 
+if TYPE_CHECKING:
+    from opdef.gate.base import ChangedOp
+    from opdef.gate.cpp.index import PassIndex
+
 
 class Outcome(NamedTuple):
-    findings: list[Finding]  # those that remain
+    findings: list[Finding]  # those that remain, less those in the baseline
     files: int
     fixable: int  # how many of the findings `fix` would mend
     fixed: list[Path]  # the files changed or created
+    passes: "PassIndex | None"
+    changed: list["ChangedOp"]  # since the base revision
+    accepted: int  # how many findings the baseline holds back
 
 
 def validate(
@@ -34,15 +44,26 @@ def validate(
     exempt: Iterable[str] = (),
     ignore: Iterable[str] = (),
     fix: bool = False,
+    guards: StrPath | Iterable[StrPath] = (),
+    base: str | None = None,
+    baseline: StrPath | None = None,
+    update_baseline: bool = False,
 ) -> list[Finding]:
     """Check OpDef files and folders (by default, the bundled ones) against a source of schemas.
 
     With no `against`, each file is checked against the registry's op of its name. `exempt` adds op names or
     patterns that `require_all` skips, and `ignore` names rules to leave out. With `fix`, files are mended in
-    place, and the result is what remains. Raises InputError if a path or the source is unusable.
+    place, and the result is what remains. `guards` names C++ files or folders whose passes to check, and
+    `base` a git revision to compare with. Findings in the `baseline` file are left out; that file is written
+    if it does not exist, or with `update_baseline`. Raises InputError if a path or the source is unusable.
     """
-    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return Gate(against, require_all, exempt, ignore).run(list(map(Path, paths)), fix).findings
+    gate = Gate(against, require_all, exempt, ignore)
+    known = Baseline.open(None if baseline is None else Path(baseline), update_baseline)
+    return gate.run(_paths(paths), fix, _paths(guards), base, known).findings
+
+
+def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    return list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 class Gate:
@@ -61,37 +82,87 @@ class Gate:
         self._source = against if against is None or isinstance(against, Snapshot) else load_source(against)
         base = list(map(bundled.snapshot, bundled.DIALECTS)) if self._source is None else [self._source]
         self._snapshots = [*self._registry.snapshots, *base]
+        # The sources that are files, and so may differ at the base revision.
+        self._source_paths = [Path(path) for _, schemas in self._registry.layers for path in schemas][::-1]
+        if isinstance(against, os.PathLike) or (isinstance(against, str) and not is_named_source(against)):
+            self._source_paths.append(Path(against))
         self._own_facts: list[dict[str, Any]] = []
         self._facts: dict[str, Facts] = {}
 
-    def run(self, paths: Sequence[Path], fix: bool = False) -> Outcome:
-        if fix and not paths:
-            raise InputError("name the files or folders to fix")
-        paths = paths or self.bundled_folders()
-        self._own_facts = facts_beside(paths)
+    def run(
+        self,
+        paths: Sequence[Path],
+        fix: bool = False,
+        guards: Sequence[Path] = (),
+        base: str | None = None,
+        baseline: Baseline | None = None,
+    ) -> Outcome:
+        """With `guards` and no `paths`, only the passes are checked."""
+        if (fix or base is not None) and not paths:
+            raise InputError(f"name the files or folders to {'fix' if fix else 'compare with the base'}")
+        paths = paths or ([] if guards else self.bundled_folders())
+        definers = paths or list(filter(None, map(opdefs_around, guards)))
+        self._own_facts = facts_beside(definers)
         self._facts = {}
-        # An empty or absent folder is no mistake where the run is to fill it.
-        checks, missing = self._check(
-            paths, may_be_empty=fix and self._require_all and self._source is not None
-        )
-        fixable = sum(len(check.edits) for check in checks) + len(missing)
-        mended: dict[Path, bytes] = {}
-        if fix and fixable:
-            from opdef.files import write_files
-            from opdef.gate.render import classified_file
+        baseline = baseline or Baseline()
+        # All that can refuse its input comes before anything is written.
+        passes = revision = None
+        if guards:
+            from opdef.gate.cpp.index import read_passes
 
-            mended = {check.path: check.mended() for check in checks if check.edits}
-            mended |= {
-                path: classified_file(op, self.facts(op.domain)).encode() for path, op in missing.items()
-            }
+            passes = read_passes(guards)
+        if base is not None:
+            from opdef.gate.revision import Revision
+
+            revision = Revision(base, paths[0])
+        # An empty or absent folder is no mistake where the run is to fill it.
+        may_be_empty = fix and self._require_all and self._source is not None
+        checks, missing = self._check(paths, may_be_empty)
+        fixable, mended = self._repairs(checks, missing, baseline, fix)
+        if mended:
+            from opdef.files import write_files
+
             write_files(mended)
             checks, missing = self._check(paths, may_be_empty=True)
             fixable = 0
-        findings = [finding for check in checks for finding in check.findings]
-        for path, op in missing.items():
-            text = f"op {op.type!r} has no OpDef file; write one with --fix or `opdef scaffold`, or exempt it"
-            findings.append(Finding("missing-file", "error", op.type, None, None, str(path), 1, 1, text))
-        return Outcome(findings, len(checks), fixable, list(mended))
+
+        findings = [finding for check in checks for finding in check.findings] + list(missing)
+        changed: list[ChangedOp] = []
+        if passes or revision:
+            folders = [*(check.path.parent for check in checks), *([] if paths else definers)]
+            definitions = Definitions(self._snapshots, folders, self.facts)
+            if revision:
+                from opdef.gate.base import compare
+
+                warnings, changed = compare(revision, checks, self._source_paths, definitions, passes)
+                findings += warnings
+            if passes:
+                from opdef.gate.cpp.rules import check_passes
+
+                findings += check_passes(passes, definitions)
+        findings = [finding for finding in findings if finding.rule not in self._ignore]
+        # These can give wrong numbers, and a CI service may show only the first few findings.
+        findings.sort(key=lambda finding: finding.rule != "guard-ignores-item")
+        new = baseline.settle(findings)
+        fixable *= bool(new)
+        return Outcome(new, len(checks), fixable, list(mended), passes, changed, len(findings) - len(new))
+
+    def _repairs(
+        self, checks: list[FileCheck], missing: dict[Finding, History], baseline: Baseline, fix: bool
+    ) -> tuple[int, dict[Path, bytes]]:
+        """How many of the new findings can be mended, and with `fix`, the mended files."""
+        new = set(baseline.new([*(finding for check in checks for finding in check.findings), *missing]))
+        edits = {check: [edit for finding, edit in check.edits if finding in new] for check in checks}
+        absent = {Path(finding.path): op for finding, op in missing.items() if finding in new}
+        mended = {}
+        if fix:
+            from opdef.gate.render import classified_file
+
+            mended = {check.path: check.mended(wanted) for check, wanted in edits.items() if wanted}
+            mended |= {
+                path: classified_file(op, self.facts(op.domain)).encode() for path, op in absent.items()
+            }
+        return sum(map(len, edits.values())) + len(absent), mended
 
     def facts(self, domain: str) -> Facts:
         if domain not in self._facts:
@@ -108,7 +179,7 @@ class Gate:
 
     def _check(
         self, paths: Sequence[Path], may_be_empty: bool = False
-    ) -> tuple[list[FileCheck], dict[Path, History]]:
+    ) -> tuple[list[FileCheck], dict[Finding, History]]:
         checks: list[FileCheck] = []
         places: list[tuple[Neighbours, set[str]]] = []
         for folder, files in _collect(paths, may_be_empty).items():
@@ -118,11 +189,11 @@ class Gate:
             found = [FileCheck(path, neighbours, self.facts, self._ignore) for path in files]
             places.append((neighbours, types.union(check.type for check in found)))
             checks += found
-        wanted = self._require_all and "missing-file" not in self._ignore
+        wanted = places and self._require_all and "missing-file" not in self._ignore
         return checks, dict(self._missing(places) if wanted else ())
 
-    def _missing(self, places: list[tuple[Neighbours, set[str]]]) -> Iterator[tuple[Path, History]]:
-        """Each op that needs a file and has none, with the path that the file should have."""
+    def _missing(self, places: list[tuple[Neighbours, set[str]]]) -> Iterator[tuple[Finding, History]]:
+        """Each op that needs a file and has none, at the path that the file should have."""
         present: set[tuple[str, str]] = set()
         folders: dict[Snapshot, Path] = {}  # the first that holds files for each snapshot
         for neighbours, types in places:
@@ -142,7 +213,10 @@ class Gate:
                 ):
                     continue
                 if op := snapshot.get(domain, type):
-                    yield folders.get(snapshot, places[0][0].folder) / f"{type}{SUFFIX}", op
+                    path = folders.get(snapshot, places[0][0].folder) / f"{type}{SUFFIX}"
+                    text = f"op {type!r} has no OpDef file; "
+                    text += "write one with --fix or `opdef scaffold`, or exempt it"
+                    yield Finding.of("missing-file", type, None, (str(path), 1, 1), text), op
 
 
 def _collect(paths: Sequence[Path], may_be_empty: bool) -> dict[Path, list[Path]]:

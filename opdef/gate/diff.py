@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opdef.errors import InputError
-from opdef.gate.sources import is_named_source, load_source, ops_yaml_in
+from opdef.gate.layout import ops_yaml_in
+from opdef.gate.sources import is_named_source, load_source
 from opdef.registry import PADDLE, Item, Key, Kind, Registry, Schema, current_registry
 from opdef.registry.folders import Neighbours, by_folder, opdef_files
 from opdef.registry.opdef_file import read_opdef
@@ -99,7 +100,7 @@ def _op_changes(old: Side, before: History, new: Side, after: History) -> Iterat
                 yield Change(
                     *name, "moved", *key, True, f"{describe(key)} moved to {'def' if is_def else 'extra'}"
                 )
-            for change, text in _item_changes(was[key], now[key], files):
+            for change, text in item_changes(was[key], now[key], files):
                 yield Change(*name, change, *key, touches, f"{describe(key)} {text}")
         elif touches or not files or key[1] not in new.registry.facts(after.domain).framework_wide:
             change, item = ("added", now[key]) if key in now else ("removed", was[key])
@@ -119,7 +120,7 @@ def _versions(before: History, after: History) -> Iterator[tuple[str, str]]:
         yield "deprecated", "op deprecated" if after.schemas[-1].deprecated else "op no longer deprecated"
 
 
-def _item_changes(was: Item, now: Item, types_only: bool) -> Iterator[tuple[str, str]]:
+def item_changes(was: Item, now: Item, types_only: bool) -> Iterator[tuple[str, str]]:
     if was.type != now.type:
         yield "type", f"changed type from {was.type} to {now.type}"
     if types_only:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from opdef.gate.findings import RULES, Finding
+from opdef.gate.layout import in_repository
 
 
 def as_sarif(findings: Sequence[Finding]) -> dict[str, Any]:
@@ -14,6 +14,8 @@ def as_sarif(findings: Sequence[Finding]) -> dict[str, Any]:
         {
             "id": name,
             "shortDescription": {"text": rule.summary},
+            "fullDescription": {"text": rule.summary},
+            "help": {"text": f"{rule.summary} {rule.remedy}"},
             "defaultConfiguration": {"level": rule.severity},
         }
         for name, rule in RULES.items()
@@ -27,7 +29,7 @@ def as_sarif(findings: Sequence[Finding]) -> dict[str, Any]:
 
 
 def _sarif_result(finding: Finding) -> dict[str, Any]:
-    path = _from_here(finding.path)
+    path = in_repository(finding.path)
     uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
     region = {"startLine": finding.line, "startColumn": finding.column}
     # In SARIF, braces mark placeholders and square brackets mark links.
@@ -42,15 +44,16 @@ def _sarif_result(finding: Finding) -> dict[str, Any]:
 
 
 def as_annotation(finding: Finding) -> str:
-    def escape(text: str, special: str = "%\r\n") -> str:
-        return text.translate({ord(mark): f"%{ord(mark):02X}" for mark in special})
-
-    file = escape(_from_here(finding.path).as_posix(), "%\r\n:,")
+    """GitHub places only ten of each severity beside the code, so the text names the place too."""
+    path = in_repository(finding.path).as_posix()
+    file = _escape(path, "%\r\n:,")
     place = f"file={file},line={finding.line},col={finding.column},title=opdef {finding.rule}"
-    return f"::{finding.severity} {place}::{escape(finding.message)}"
+    return f"::{finding.severity} {place}::{_escape(f'{path}:{finding.line}: {finding.message}')}"
 
 
-def _from_here(path: str) -> Path:
-    """CI services match paths against the checkout, which is the working folder."""
-    full, here = Path(path), Path.cwd()
-    return full.relative_to(here) if full.is_relative_to(here) else full
+def as_notice(title: str, lines: Sequence[str]) -> str:
+    return "::notice title=" + _escape(title, "%\r\n:,") + "::" + _escape("\n".join(lines))
+
+
+def _escape(text: str, special: str = "%\r\n") -> str:
+    return text.translate({ord(mark): f"%{ord(mark):02X}" for mark in special})

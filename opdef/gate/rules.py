@@ -24,7 +24,11 @@ class Add(NamedTuple):
     item: Item | None  # None asks only for the section
 
 
-Edit = Remove | Retype | Add
+class Respell:
+    """Replace the text that C++ protobuf cannot read."""
+
+
+Edit = Remove | Retype | Add | Respell
 
 
 class Problem(NamedTuple):
@@ -33,7 +37,7 @@ class Problem(NamedTuple):
     rule: str
     message: str
     key: Key | None = None
-    at: Entry | str = "type"  # a block, or a top-level field
+    at: Entry | str | int = "type"  # a block, a top-level field, or an offset in the text
     edit: Edit | None = None
 
 

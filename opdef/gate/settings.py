@@ -18,6 +18,9 @@ class Settings(NamedTuple):
     ignore: tuple[str, ...] = ()
     opdefs: tuple[Path, ...] = ()
     schemas: tuple[Path, ...] = ()
+    guards: tuple[Path, ...] = ()
+    base: str | None = None
+    baseline: Path | None = None
 
 
 def find_settings() -> Settings:
@@ -44,10 +47,13 @@ def _parse(table: Any, path: Path) -> Settings:
         if field in ("require_all", "strict"):
             if not isinstance(value, bool):
                 raise FileError(path, f"[tool.opdef] {key} must be true or false")
-        elif field == "against":
+        elif field in ("against", "base", "baseline"):
             if not isinstance(value, str):
                 raise FileError(path, f"[tool.opdef] {key} must be a string")
-            value = value if is_named_source(value) else str(path.parent / value)
+            if field == "baseline":
+                value = path.parent / value
+            elif field == "against" and not is_named_source(value):
+                value = str(path.parent / value)
         elif not isinstance(value, list) or not all(isinstance(element, str) for element in value):
             raise FileError(path, f"[tool.opdef] {key} must be a list of strings")
         else:

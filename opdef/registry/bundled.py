@@ -1,7 +1,9 @@
 """The data in `compat/`. Each dialect has a snapshot, a facts file and a folder of OpDef files."""
 
+import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from opdef import compat
 from opdef.registry.facts import Facts, read_facts
@@ -29,6 +31,13 @@ def snapshot(dialect: str) -> Snapshot:
 def pir_snapshot() -> Snapshot:
     """The ops that only Paddle's PIR format has. They have no OpProto, and so no OpDef file."""
     return Snapshot.read(ROOT / "pir.snapshot.json", lazy=True)
+
+
+@cache
+def pir_signatures() -> dict[str, dict[str, Any]]:
+    """Each PIR op's operands, attributes and results, with their names in its legacy counterpart."""
+    ops: dict[str, dict[str, Any]] = json.loads((ROOT / "pir.json").read_bytes())["ops"]
+    return ops
 
 
 @cache

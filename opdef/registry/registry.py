@@ -12,7 +12,7 @@ from opdef.registry import bundled
 from opdef.registry.facts import Facts, read_facts
 from opdef.registry.folders import FACTS_FILE, Neighbours, by_folder, opdef_files
 from opdef.registry.op import ONNX, PIR, Op
-from opdef.registry.opdef_file import SUFFIX, read_opdef
+from opdef.registry.opdef_file import SUFFIX, Listing, read_opdef
 from opdef.registry.schema import KINDS, History, Key
 from opdef.registry.snapshot import Snapshot
 from opdef.registry.synonyms import find_synonyms
@@ -27,6 +27,8 @@ class Registry:
 
     def __init__(self) -> None:
         self.snapshots: list[Snapshot] = []  # the user's, the last layer first
+        # The OpDef folders and snapshot files of each call to `layered`, as absolute paths.
+        self.layers: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = ()
         self._files: dict[Name, Path] = {}
         self._own_facts: list[dict[str, Any]] = []
         self._facts: dict[str, Facts] = {}
@@ -58,6 +60,9 @@ class Registry:
     ) -> "Registry":
         """A new registry, in which these OpDef folders and snapshot files win, later over earlier."""
         new = Registry()
+        opdefs, schemas = list(opdefs), list(schemas)
+        saved = [schema for schema in schemas if not isinstance(schema, Snapshot)]
+        new.layers = (*self.layers, (_absolute(opdefs), _absolute(saved)))
         new.snapshots = [s if isinstance(s, Snapshot) else Snapshot.read(Path(s)) for s in schemas][::-1]
         new.snapshots += self.snapshots
         new._files = dict(self._files)
@@ -109,13 +114,9 @@ class Registry:
     def _assemble(self, history: History) -> Op:
         domain, type = history.domain, history.type
         facts, items = self.facts(domain), history.items()
-        in_def: list[Key] = []
-        in_extra: set[Key] = set()
-        if path := self.file(domain, type):
-            listing = read_opdef(path)
-            in_def, in_extra = listing.keys("def"), set(listing.keys("extra"))
-        # What the file leaves out goes by the evidence, so a stale file cannot hide a new item.
-        in_def += [key for key in items if key not in in_extra and not facts.why_extra(history, key)]
+        path = self.file(domain, type)
+        listing = read_opdef(path) if path else None
+        in_def, in_extra = def_items(history, listing, facts), set(listing.keys("extra") if listing else ())
         known = (*facts.framework_wide, *facts.annotations, *history.schemas[-1].hints)
         in_extra |= {*items, *(("attrs", name) for name in known)}
         random_unless = facts.random_unless(type)
@@ -124,7 +125,7 @@ class Registry:
             type,
             history.schemas,
             max(history.newest, facts.newest.get(type, 0)),
-            def_items=tuple(sorted(dict.fromkeys(in_def), key=lambda key: KINDS.index(key[0]))),
+            def_items=in_def,
             extra_items=frozenset(in_extra.difference(in_def)),
             legal={name: legal for name, legal in facts.legal(type).items() if ("attrs", name) in items},
             inert={name: value for name, value in facts.inert(type).items() if ("attrs", name) not in in_def},
@@ -134,6 +135,17 @@ class Registry:
             side_effects=facts.has_side_effects(type),
             traits=facts.traits(type),
         )
+
+
+def def_items(op: History, listing: Listing | None, facts: Facts) -> tuple[Key, ...]:
+    """What the file leaves out goes by the evidence, so a stale file cannot hide a new item."""
+    in_def, in_extra = (listing.keys("def"), set(listing.keys("extra"))) if listing else ([], set())
+    in_def += [key for key in op.items() if key not in in_extra and not facts.why_extra(op, key)]
+    return tuple(sorted(dict.fromkeys(in_def), key=lambda key: KINDS.index(key[0])))
+
+
+def _absolute(paths: Iterable[StrPath]) -> tuple[str, ...]:
+    return tuple(str(Path(path).absolute()) for path in paths)
 
 
 def _name_of(path: Path, neighbours: Neighbours) -> Name:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from opdef.proto.op_def_pb2 import OpDef
 from opdef.registry.schema import KINDS, History, Item, Kind, Schema
-from opdef.registry.text import FileError, did_you_mean, read_text
+from opdef.registry.text import FileError, did_you_mean, read_json
 
 FORMAT, VERSION = "opdef-snapshot", 1
 MAX_BYTES = 64 << 20
@@ -62,7 +62,7 @@ class Snapshot:
     @classmethod
     def read(cls, path: Path, *, lazy: bool = False) -> "Snapshot":
         """`lazy` puts off checking each op, so it is for the bundled files only."""
-        document = _read_json(path)
+        document = read_json(path, MAX_BYTES, "snapshot", VERSION, "`opdef snapshot` writes one")
         where = "the top level"
         try:
             snapshot = cls(_field(document, "source", str, path.name))
@@ -82,23 +82,6 @@ class Snapshot:
         ops = sorted(self, key=lambda op: (op.domain, op.type))
         lines = ",\n".join(json.dumps(_encode_op(op), separators=(",", ":"), allow_nan=False) for op in ops)
         return f'{head}, "ops": [\n{lines}\n]}}\n'.encode()
-
-
-def _read_json(path: Path) -> Any:
-    text = read_text(path, MAX_BYTES)
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise FileError(path, f"not a snapshot: bad JSON: {error.msg}", error.lineno, error.colno) from None
-    except (RecursionError, ValueError):
-        raise FileError(path, "not a snapshot: it nests too deeply or holds an endless number") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise FileError(path, f'not a snapshot: it lacks "format": "{FORMAT}"; `opdef snapshot` writes one')
-    if (version := document.get("version")) != VERSION:
-        raise FileError(
-            path, f"snapshot version {version!r:.40} is unknown; this opdef reads version {VERSION}"
-        )
-    return document
 
 
 def _field(record: Any, name: str, expected: type[T], default: T | None = None) -> T:

@@ -1,5 +1,6 @@
 """Reading the small text files that describe ops, and wording messages about them."""
 
+import json
 import re
 import tomllib
 from bisect import bisect_right
@@ -70,6 +71,22 @@ def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def read_json(path: Path, limit: int, kind: str, version: int, origin: str) -> dict[str, Any]:
+    """A file of our own format `opdef-<kind>`. `origin` tells the user where to get one."""
+    text = read_text(path, limit)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FileError(path, f"not a {kind}: bad JSON: {error.msg}", error.lineno, error.colno) from None
+    except (RecursionError, ValueError):
+        raise FileError(path, f"not a {kind}: it nests too deeply or holds an endless number") from None
+    if not isinstance(document, dict) or document.get("format") != f"opdef-{kind}":
+        raise FileError(path, f'not a {kind}: it lacks "format": "opdef-{kind}"; {origin}')
+    if (found := document.get("version")) != version:
+        raise FileError(path, f"{kind} version {found!r:.40} is unknown; this opdef reads version {version}")
+    return document
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -40,7 +40,8 @@ def test_each_format_gives_the_librarys_finding(tmp_path):
     assert str(finding).startswith("my ops, v2/scale.pbtxt:2:1: error[missing-item] attribute 'bias'")
     assert report("validate", "my ops, v2", status=1) == {"findings": [finding._asdict()]}
     assert opdef("validate", "my ops, v2", "--format", "github", status=1).stdout == (
-        f"::error file=my ops%2C v2/scale.pbtxt,line=2,col=1,title=opdef missing-item::{finding.message}\n"
+        f"::error file=my ops%2C v2/scale.pbtxt,line=2,col=1,title=opdef missing-item::"
+        f"my ops, v2/scale.pbtxt:2: {finding.message}\n"
     )
     sarif = json.loads(opdef("validate", tmp_path / "my ops, v2", "--format", "sarif", status=1).stdout)
     ((result,), driver) = sarif["runs"][0]["results"], sarif["runs"][0]["tool"]["driver"]
@@ -166,5 +167,5 @@ def test_the_hook_selects_opdef_files_and_near_misses():
 
 
 def test_the_manual_lists_every_rule():
-    text = (ROOT / "docs/gate.md").read_text("utf-8")
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     assert [rule for rule in RULES if f"| `{rule}` |" not in text] == []

@@ -95,7 +95,7 @@ def test_any_spelling_gives_the_same_findings(tmp_path_factory, case, chosen):
     dialect, name, text, *_ = case
     plain = validate(write(tmp_path_factory.mktemp("plain"), name, text), dialect)
     path = write(tmp_path_factory.mktemp("spelt"), name, respell(text, chosen))
-    (finding,) = validate(path, dialect)
+    (finding,) = validate(path, dialect, ignore=["unportable-text"])
     assert (finding.rule, finding.item, finding.message) == (plain[0].rule, plain[0].item, plain[0].message)
     there = path.read_text("utf-8-sig").splitlines()[finding.line - 1][finding.column - 1 :]
     assert re.match(r"name|type|def|inputs|atrs|[{<]", there)
@@ -110,7 +110,7 @@ def test_fix_mends_any_spelling_and_keeps_its_comments(tmp_path_factory, case, c
     assert validate(path, dialect, fix=True) == []
     after = path.read_bytes().decode()
     assert re.findall("#[^\r\n]*", after) == re.findall("#[^\r\n]*", before)
-    assert after.startswith("\ufeff") == ("bom" in chosen)
+    assert after.startswith("\ufeff") == ("bom" in chosen and dialect != "paddle")
     assert "\r\n" not in before or after.count("\r\n") == after.count("\n")
     original, mended = meaning(COMPAT / dialect / name), meaning(path)
     for section in ("def", "extra"):

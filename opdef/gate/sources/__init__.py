@@ -18,12 +18,6 @@ def is_named_source(source: str) -> bool:
     return _NAMED.fullmatch(source) is not None
 
 
-def ops_yaml_in(folder: Path) -> Path | None:
-    """The ops.yaml of a Paddle checkout (3.x, or 2.x), or of the folder itself."""
-    places = (folder / place / "ops.yaml" for place in ("paddle/phi/ops/yaml", "paddle/phi/api/yaml", ""))
-    return next((path for path in places if path.is_file()), None)
-
-
 def load_source(source: StrPath) -> Snapshot:
     """`paddle`, `onnx@13`, `installed:onnx`, a snapshot file, an `ops.yaml`, or a Paddle checkout."""
     if isinstance(source, str) and (named := _NAMED.fullmatch(source)):

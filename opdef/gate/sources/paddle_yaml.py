@@ -1,13 +1,13 @@
 """The OpProtos that Paddle's build generates from `ops.yaml` and the files beside it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from opdef.errors import InputError, require
-from opdef.gate.sources import ops_yaml_in
-from opdef.gate.sources.cpp import ATTR_TYPES, Argument, arguments, default_value, split
+from opdef.gate.layout import ops_yaml_in
+from opdef.gate.sources.signature import ATTR_TYPES, Argument, arguments, default_value, split
 from opdef.registry import KINDS, PADDLE, Item, Kind, Schema, bundled
 from opdef.registry.schema import History
 from opdef.registry.snapshot import Snapshot
@@ -15,39 +15,92 @@ from opdef.registry.text import FileError, read_text
 
 MAX_BYTES, MAX_DEPTH = 8 << 20, 16
 
+Record = dict[str, Any]
+
+_STATIC = ("static_ops.yaml", "legacy/static_ops.yaml")
+# These declare PIR ops, whose OpProtos are written in C++ or declared in another file.
+_PIR_ONLY = "inconsistent/static_ops.yaml"
+_OTHERS = ("fused_ops.yaml", "sparse_ops.yaml", *_STATIC)
+COMPANIONS = ("op_compat.yaml", "op_version.yaml", "legacy/ops_exclude.yaml", _PIR_ONLY, *_OTHERS)
+
 
 def read(path: Path) -> Snapshot:
     """`path` is an ops.yaml, or a checkout."""
     main = ops_yaml_in(path) if path.is_dir() else path
     if main is None:
         raise InputError(f"{path}: not a Paddle checkout: it holds no paddle/phi/ops/yaml/ops.yaml")
-    declared = {main: _records(main)}
+    if not (shared := _records(main)):
+        raise FileError(main, "the file declares no op; restore it, or name another source")
     folder = main.parent
     if not (folder / "op_compat.yaml").exists():
         raise InputError(f"{main}: op_compat.yaml must stand beside it, since that gives the OpProto's names")
-    compat = {_names(record)[0]: record for record in _records(folder / "op_compat.yaml")}
-    if (listed := folder / "legacy/ops_exclude.yaml").exists():
-        excluded = _load(listed)
-        declared[main] = [record for record in declared[main] if record["op"] not in excluded]
-    others = ("fused_ops.yaml", "sparse_ops.yaml", "static_ops.yaml", "legacy/static_ops.yaml")
-    declared |= {folder / name: _records(folder / name) for name in others if (folder / name).exists()}
+    compats = _compats(folder / "op_compat.yaml")
+    versions = {
+        record["op"]: len(record.get("version", ())) for record in _if_any(folder / "op_version.yaml")
+    }
 
-    ops: list[History] = []
-    if any(file.name == "static_ops.yaml" for file in declared):
-        # A whole checkout also has ops that no YAML file declares.
-        known = bundled.snapshot("paddle")
-        ops += filter(None, (known.get(PADDLE, name) for name in bundled.facts("paddle").declared_in_cpp))
-    versions = _versions(folder / "op_version.yaml")
-    for file, records in declared.items():
+    def declared(file: Path, records: Iterable[Record]) -> Iterator[tuple[str, History]]:
+        sparse = file.name == "sparse_ops.yaml"
         for record in records:
-            if "invoke" in record and "kernel" not in record:
-                continue  # an alias of another op, with no OpProto
+            if "kernel" not in record and ("invoke" in record or "composite" in record):
+                continue  # it is made of other ops, and has no OpProto
+            name = "sparse_" * sparse + _names(record)[0]
             try:
-                op = _op(record, compat, sparse=file.name == "sparse_ops.yaml")
+                op = _op(record, _sparse_compat(name) if sparse else compats.get(name, {"op": name}))
             except ValueError as error:
                 raise FileError(file, f"op {record['op']}: {error}") from None
-            ops.append(op._replace(newest=versions.get(op.type, 0)))
-    return Snapshot(f"paddle {main.name}", ops)
+            yield name, op._replace(newest=versions.get(name, 0))
+
+    is_whole = any((folder / name).exists() for name in _STATIC)
+    excluded = _excluded(folder / "legacy/ops_exclude.yaml", is_whole)
+    ops: dict[str, History] = {}
+    pir_ops = list(declared(folder / _PIR_ONLY, _if_any(folder / _PIR_ONLY)))
+    for name, op in declared(main, shared):
+        if excluded(name, op):
+            pir_ops.append((name, op))
+        else:
+            ops[op.type] = op
+    for file in (folder / name for name in _OTHERS):
+        ops |= {op.type: op for _, op in declared(file, _if_any(file))}
+    ops = _declared_in_cpp(pir_ops, is_whole) | ops
+    return Snapshot(f"paddle {main.name}", ops.values())
+
+
+def _excluded(path: Path, is_whole: bool) -> Callable[[str, History], bool]:
+    """The test for an op of ops.yaml that gets no OpProto from it."""
+    if path.exists():
+        names = {str(name).rstrip("_") for name in _load(path)}
+        return lambda name, op: name in names
+    # A copy of the folder may lack the list. The bundled release then tells which ops it would hold.
+    in_cpp, known = bundled.facts("paddle").declared_in_cpp, bundled.snapshot("paddle")
+    return lambda name, op: (
+        is_whole and (op.type in in_cpp or bool(_pir_items(name) and not known.get(PADDLE, op.type)))
+    )
+
+
+def _declared_in_cpp(pir_ops: list[tuple[str, History]], is_whole: bool) -> dict[str, History]:
+    """The bundled OpProtos of the ops that C++ declares, with any item that their PIR form has gained."""
+    known, in_cpp = bundled.snapshot("paddle"), bundled.facts("paddle").declared_in_cpp
+    ops = {name: op for name in in_cpp if is_whole and (op := known.get(PADDLE, name))}
+    for name, op in pir_ops:
+        had, proto = _pir_items(name), ops.get(op.type) or known.get(PADDLE, op.type)
+        if proto and had:
+            had |= proto.schemas[0].hints.keys()
+            # The inputs that stand for a Scalar or IntArray have other names in C++.
+            had |= {stem + end for stem in map(_pascal, had) for end in ("Tensor", "TensorList")}
+            gained = {key: item for key, item in op.items().items() if item.name not in had}
+            items = {**proto.items(), **{key: gained[key] for key in gained if key not in proto.items()}}
+            ops[op.type] = proto._replace(schemas=(proto.schemas[0]._replace(items=items),))
+        elif not had:
+            ops[op.type] = proto or op
+    return ops
+
+
+def _pir_items(name: str) -> set[str]:
+    """The items of a bundled PIR op and of its in-place form, under both their new and their old names."""
+    forms = [bundled.pir_signatures().get(form, {}) for form in (name, f"{name}_")]
+    old = {word for form in forms for word in form.get("legacy", {}).get("names", {}).values()}
+    return old | {word for form in forms for kind in KINDS for word in form.get(kind, ())}
 
 
 def _load(path: Path) -> list[Any]:
@@ -71,7 +124,7 @@ def _load(path: Path) -> list[Any]:
     return document or []
 
 
-def _records(path: Path) -> list[dict[str, Any]]:
+def _records(path: Path) -> list[Record]:
     records = _load(path)
     for index, record in enumerate(records):
         name = record.get("op") if isinstance(record, dict) else None
@@ -80,26 +133,42 @@ def _records(path: Path) -> list[dict[str, Any]]:
     return records
 
 
-def _versions(path: Path) -> dict[str, int]:
-    records = _records(path) if path.exists() else []
-    return {record["op"]: len(record.get("version", ())) for record in records}
+def _if_any(path: Path) -> list[Record]:
+    return _records(path) if path.exists() else []
 
 
-def _names(record: dict[str, Any]) -> list[str]:
-    """The new name and the OpProto's, from `add (elementwise_add)`."""
-    return re.findall(r"\w+", record["op"])
+def _names(record: Record) -> list[str]:
+    """The new name and the OpProto's, from `add (elementwise_add)`. A last underscore only marks in place."""
+    return [name.removesuffix("_") or name for name in re.findall(r"\w+", record["op"])]
 
 
-def _get(record: dict[str, Any], key: str, expected: type[Any]) -> Any:
+def _compats(path: Path) -> dict[str, Record]:
+    """An op may have several entries, and Paddle applies each."""
+    merged: dict[str, Record] = {}
+    for record in _records(path):
+        names = _names(record)
+        compat = merged.setdefault(names[0], {"op": record["op"]})
+        for key, value in record.items():
+            if isinstance(value, dict) and isinstance(compat.get(key), dict):
+                compat[key] = compat[key] | value
+            elif key != "op" or names[-1] != names[0]:
+                compat[key] = value
+    return merged
+
+
+def _sparse_compat(name: str) -> Record:
+    """Paddle's generator of sparse ops reads no op_compat.yaml, and renames one attribute itself."""
+    return {"op": name, "attrs": {"data_format": "data_layout"} if name.endswith("batch_norm") else {}}
+
+
+def _get(record: Record, key: str, expected: type[Any]) -> Any:
     value = record.get(key) or expected()
     if not isinstance(value, expected):
         raise ValueError(f"`{key}` must be {'text' if expected is str else f'a {expected.__name__}'}")
     return value
 
 
-def _op(record: dict[str, Any], compats: dict[str, dict[str, Any]], sparse: bool) -> History:
-    name = "sparse_" * sparse + _names(record)[0]
-    compat = compats.get(name) or (sparse and compats.get(name.removesuffix("_"))) or {"op": name}
+def _op(record: Record, compat: Record) -> History:
     extra = _get(compat, "extra", dict)
     optional = split(_get(record, "optional", str))
     if "args" not in record:
@@ -127,7 +196,7 @@ def _op(record: dict[str, Any], compats: dict[str, dict[str, Any]], sparse: bool
     defaults = {hint.name: default_value(hint.default, _attr_type(hint.type)) for hint in hints}
     items = sorted([*items, *_common_attributes()], key=lambda item: KINDS.index(item.kind))
     schema = Schema(0, {item.key: item for item in items}, defaults)
-    return History(PADDLE, _names(compat)[-1].removesuffix("_"), (schema,), 0)
+    return History(PADDLE, _names(compat)[-1], (schema,), 0)
 
 
 def _common_attributes() -> list[Item]:
@@ -136,17 +205,19 @@ def _common_attributes() -> list[Item]:
     return [item for item in plain.items().values() if item.kind == "attrs"] if plain else []
 
 
-def _attribute(argument: Argument, name: str, compat: dict[str, Any]) -> Iterator[Item]:
+def _attribute(argument: Argument, name: str, compat: Record) -> Iterator[Item]:
     """The attribute, after the optional inputs through which a Scalar or IntArray can arrive at run time."""
     attr_type = _attr_type(argument.type)
     is_array = argument.type == "IntArray"
-    if is_array or re.fullmatch(r"Scalar(\(\w+\))?", argument.type):
+    if is_array or argument.type.startswith("Scalar"):
         options = _get(_get(compat, "int_array" if is_array else "scalar", dict), argument.name, dict)
         if element := _get(options, "data_type", str):
             attr_type = _attr_type(element + "[]" * is_array)
-        if not options:
-            stem = "".join(word.capitalize() for word in argument.name.split("_"))
-            options = {"tensor_name": f"{stem}Tensor", "tensors_name": f"{stem}TensorList" * is_array}
+        stem = _pascal(argument.name)
+        if not is_array:
+            options = {"tensor_name": f"{stem}Tensor"} | options | {"tensors_name": ""}
+        elif not options:
+            options = {"tensor_name": f"{stem}Tensor", "tensors_name": f"{stem}TensorList"}
         if _get(options, "support_tensor", str).lower() != "true":
             for key in ("tensor_name", "tensors_name"):
                 if tensor := _get(options, key, str):
@@ -159,3 +230,7 @@ def _attr_type(cpp_type: str) -> str:
     if cpp_type not in ATTR_TYPES:
         raise ValueError(f"the type {cpp_type!r:.80} is unknown")
     return ATTR_TYPES[cpp_type]
+
+
+def _pascal(name: str) -> str:
+    return "".join(word.capitalize() for word in name.split("_"))

@@ -1,5 +1,6 @@
 """The C++ fragments in Paddle's YAML: `(Tensor x, int[] strides = {1, 1}, float eps = 1e-5f)`."""
 
+import ast
 import re
 import struct
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ ATTR_TYPES = {
 _CONSTANTS = {
     "true": 1, "false": 0, "INT_MAX": 2**31 - 1, "INT64_MAX": 2**63 - 1,
     "DataType::UNDEFINED": -1, "DataType::BOOL": 0, "DataType::INT32": 2, "DataType::INT64": 3,
-    "DataType::FLOAT16": 4, "DataType::FLOAT32": 5, "DataType::FLOAT64": 6,
+    "DataType::FLOAT16": 4, "DataType::FLOAT32": 5, "DataType::FLOAT64": 6, "CPUPlace()": 1,
 }  # fmt: skip
 
 
@@ -64,11 +65,40 @@ def default_value(text: str | None, attr_type: str) -> Any:
     if attr_type == "STRING":
         return text[1:-1] if text.startswith('"') else text
     try:
-        number: Any = _CONSTANTS.get(text, text.rstrip("fFlL"))
+        number: Any = _CONSTANTS[text] if text in _CONSTANTS else _number(text)
         if attr_type == "FLOAT":
             return struct.unpack("f", struct.pack("f", float(number)))[0]
         if attr_type == "BOOLEAN":
             return bool(int(number))
         return int(number) if attr_type in ("INT", "LONG") else float(number)
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError, SyntaxError, TypeError):
         return None
+
+
+def _number(text: str) -> float:
+    """A literal, or arithmetic on literals such as `1.0f / 8`."""
+    if len(text) > 100:
+        raise ValueError(text)
+    return _evaluate(ast.parse(re.sub(r"(?<=[\d.])[fFlL]+\b", "", text), mode="eval").body)
+
+
+def _evaluate(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(int() | float() as value):
+            return value
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return -_evaluate(operand) if isinstance(sign, ast.USub) else _evaluate(operand)
+        case ast.BinOp(left, operator, right):
+            a, b = _evaluate(left), _evaluate(right)
+            match operator:
+                case ast.Add():
+                    return a + b
+                case ast.Sub():
+                    return a - b
+                case ast.Mult():
+                    return a * b
+                case ast.Div():
+                    return int(a / b) if isinstance(a + b, int) else a / b
+                case ast.LShift() if b < 64:
+                    return a << b
+    raise ValueError("not a constant")
