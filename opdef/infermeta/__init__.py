@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from opdef.graph.dialect import dialect_of
+
 if TYPE_CHECKING:
     from opdef.graph.ir import Model, Node
     from opdef.graph.meta import MetaTensor
@@ -16,22 +18,9 @@ def infer_node(node: Node, model: Model) -> list[MetaTensor]:
 
     Raises InvalidArgument or OutOfRange if the node is ill-formed. Changes nothing.
     """
-    if model.dialect == "onnx":
-        from opdef.infermeta import onnx
-
-        return onnx.infer_node(node, model)
-    from opdef.infermeta import paddle
-
-    return paddle.Inference(model).node(node)
+    return dialect_of(model).infer_node(node, model)
 
 
 def infer_model(model: Model) -> None:
     """Set the `.meta` of every value to what holds in every legal run."""
-    if model.dialect == "onnx":
-        from opdef.infermeta import onnx
-
-        onnx.infer_model(model)
-    else:
-        from opdef.infermeta import paddle
-
-        paddle.Inference(model).graph(model.graph)
+    dialect_of(model).infer_model(model)
