@@ -78,6 +78,10 @@ class NodeView:
             raise Refuse(f"{name} of {self.type} is not a constant")
         return np.asarray(data)
 
+    def optional(self, name: str) -> Array | None:
+        """As `const`, but None if the item is absent."""
+        return self.const(name) if self.has(name) else None
+
     def has(self, name: str) -> bool:
         """Whether an input is connected, or an attribute has a value or a default."""
         return self._operand(name, "inputs") is not None

@@ -27,3 +27,5 @@ PASSES = (
     *activations.PASSES,
     *layer_norm.PASSES,
 )
+OPTIONAL = (activations.SOFTMAX_LOG,)
+BREAKS_FUSIONS: tuple[str, ...] = ()

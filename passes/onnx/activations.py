@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opdef.passes.algebra import broadcasts_into
-from opdef.passes.onnx.guards import INTEGERS, SINGLE, WIDE, binary, opset
+from opdef.passes.common.constraints import INTEGERS, SINGLE, WIDE, BroadcastsInto
+from opdef.passes.common.zeros import zero_sign_is_unseen
+from opdef.passes.onnx.guards import binary, opset
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -21,7 +22,6 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
     Same,
     Tensor,
     Value,
@@ -57,7 +57,20 @@ def _bounds(view: NodeView, dtype: Any) -> tuple[Any, Any]:
     return low, high
 
 
-@rule(_clamp(first_clamp["output"] | first_clamp["Y"], ANY))
+def _may_change_a_zero(m: Match) -> bool:
+    """Clip hands on -0.0 where it lies within the bounds, but replaces it where two bounds meet at zero."""
+    dtype = np.dtype(m[first_clamp].node.input_values[0].meta.dtype)
+    (low, high), (floor, ceiling) = (_bounds(view, dtype) for view in (m[first_clamp], m.root))
+    zeros = [bound for bound in (low, high, floor, ceiling) if bound == 0]
+    is_plain = max(low, floor) < min(high, ceiling) and not np.signbit(zeros).any()
+    return dtype.kind == "f" and bool(zeros) and not is_plain
+
+
+@rule(
+    _clamp(first_clamp["output"] | first_clamp["Y"], ANY),
+    zero_sign_is_unseen(_may_change_a_zero),
+    rounds=_may_change_a_zero,
+)
 def merge_clips(m: Match, new: Builder) -> Value:
     first = m[first_clamp]
     if first.type == m.root.type == "Relu":
@@ -77,9 +90,8 @@ softmax = OpCompat(
 MAX_FOLLOWED = 16  # nodes, in the search for where the logits come from
 _BOUNDED = {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Softsign", "Tanh"}
 _NO_LARGER = {
-    "Abs", "AveragePool", "Cast", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool", "Identity",
-    "MaxPool", "Neg", "ReduceMax", "ReduceMean", "ReduceMin", "Relu", "Reshape", "Slice", "Squeeze",
-    "Transpose", "Unsqueeze",
+    "Abs", "AveragePool", "Cast", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Neg", "ReduceMax",
+    "ReduceMean", "ReduceMin", "Relu",
 }  # fmt: skip
 
 
@@ -90,7 +102,8 @@ def _logits_are_tame(m: Match) -> bool:
         node = value.producer
         if node is None:
             return value in m.model.graph.inputs
-        if node.domain != "ai.onnx" or node.type not in _NO_LARGER:
+        moves = len(node.operands("layout")) == 1 and node.type != "Pad"
+        if node.domain != "ai.onnx" or not (moves or node.type in _NO_LARGER):
             return node.domain == "ai.onnx" and node.type in _BOUNDED
         value = node.inputs.get("data", node.input_values)[0]
     return False
@@ -101,6 +114,7 @@ def _logits_are_tame(m: Match) -> bool:
     Where(
         "the logits are bounded, or no larger than an input, so Softmax does not underflow", _logits_are_tame
     ),
+    rounds=True,
 )
 def fuse_softmax_log(m: Match, new: Builder) -> Value:
     # The two ops changed the meaning and the default of `axis` together, in opset 13.
@@ -112,17 +126,19 @@ def _unary(op: str, operand: Constraint) -> OpCompat:
 
 
 def _about(number: float) -> Constraint:
-    return SINGLE & Near(number)
+    return SINGLE & Near(number) & BroadcastsInto("A")
 
 
 x = Same("x", Tensor(dtype="float32"))  # onnxruntime has Gelu for no wider type
-HALF, ONE = SINGLE & OneOf(0.5), SINGLE & OneOf(1)
+HALF, ONE = (SINGLE & OneOf(number) & BroadcastsInto("A") for number in (0.5, 1))
 
 erf = _unary(
     "Erf", binary("Div", x, _about(math.sqrt(2)))["C"] | binary("Mul", x, _about(math.sqrt(0.5)))["C"]
 )
 cube = (
-    OpCompat("Pow", inputs={"X": x, "Y": SINGLE & OneOf(3)}, outputs={"Z": PRIVATE})["Z"]
+    OpCompat("Pow", inputs={"X": x, "Y": SINGLE & OneOf(3) & BroadcastsInto("X")}, outputs={"Z": PRIVATE})[
+        "Z"
+    ]
     | binary("Mul", x, binary("Mul", x, x)["C"])["C"]
 )
 polynomial = binary("Add", x, binary("Mul", cube, _about(0.044715))["C"])
@@ -130,33 +146,39 @@ tanh = _unary("Tanh", binary("Mul", polynomial["C"], _about(math.sqrt(2 / math.p
 gate = binary("Add", erf["output"] | tanh["output"], ONE)["C"]
 
 
-def _constants_grow_nothing(m: Match) -> bool:
-    operands = (value for _, view in m.views for value in view.node.input_values)
-    return all(broadcasts_into(value.meta.shape, m[x].meta.shape) for value in operands if value.is_const)
+def _has_gelu(m: Match) -> bool:
+    return opset(m) >= 20
 
 
-def _gelu_rule(name: str, a: Constraint, b: Constraint) -> Rule:
-    def fuse(m: Match, new: Builder) -> Value:
-        return new.op("Gelu", {"X": m[x]}, {"approximate": "tanh" if tanh in m else None})
+def _gelu(m: Match, new: Builder) -> Value:
+    return new.op("Gelu", {"X": m[x]}, {"approximate": "tanh" if tanh in m else None})
 
-    where = Where("no constant has a higher rank than x", _constants_grow_nothing)
-    return Rule(name, binary("Mul", a, b, ANY), fuse, (where,), lambda m: opset(m) >= 20)
+
+@rule(binary("Mul", binary("Mul", x, gate)["C"], HALF, ANY), when=_has_gelu, rounds=True)
+def fuse_gelu(m: Match, new: Builder) -> Value:
+    return _gelu(m, new)
+
+
+@rule(binary("Mul", binary("Mul", x, HALF)["C"], gate, ANY), when=_has_gelu, rounds=True)
+def fuse_gelu_halved_input(m: Match, new: Builder) -> Value:
+    return _gelu(m, new)
+
+
+@rule(binary("Mul", x, binary("Mul", gate, HALF)["C"], ANY), when=_has_gelu, rounds=True)
+def fuse_gelu_halved_gate(m: Match, new: Builder) -> Value:
+    return _gelu(m, new)
 
 
 PASSES = (
     Pass("clip_relu", [merge_clips], "Merge a run of Clip and Relu into one node."),
     Pass(
-        "softmax_log",
-        [fuse_softmax_log],
-        "Fuse Softmax and Log into LogSoftmax, unless the model may make the pair underflow to -inf.",
-    ),
-    Pass(
         "gelu",
-        [
-            _gelu_rule("fuse_gelu", binary("Mul", x, gate)["C"], HALF),
-            _gelu_rule("fuse_gelu_halved_input", binary("Mul", x, HALF)["C"], gate),
-            _gelu_rule("fuse_gelu_halved_gate", x, binary("Mul", gate, HALF)["C"]),
-        ],
+        [fuse_gelu, fuse_gelu_halved_input, fuse_gelu_halved_gate],
         "Recognise Gelu, written with Erf or Tanh, from opset 20.",
     ),
+)
+SOFTMAX_LOG = Pass(
+    "softmax_log",
+    [fuse_softmax_log],
+    "Fuse Softmax and Log into LogSoftmax. A logit far below the others then gives a number, not -inf.",
 )

@@ -1,10 +1,10 @@
 """Removing a Cast that changes nothing, and skipping one that loses nothing."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from opdef.passes.onnx.guards import INTEGERS
+from opdef.passes.common.casts import is_lossless, same_dtype
+from opdef.passes.common.constraints import INTEGERS
 from opdef.rewrite import ANY, FLOATS, Builder, Match, OpCompat, Pass, Tensor, Value, Where, rule
 
 # Strings and the narrow floats have rules of their own, and `saturate` and `round_mode` apply only there.
@@ -22,12 +22,7 @@ cast_like = OpCompat(
 )
 
 
-def _keeps_dtype(m: Match) -> bool:
-    before, after = m.root.input("input").meta.dtype, m.root.output().meta.dtype
-    return before is not None and after is not None and before == after
-
-
-@rule(cast, when=_keeps_dtype)
+@rule(cast, when=lambda m: same_dtype(m.root.input("input"), m.root.output()))
 def drop_cast_to_same_type(m: Match, new: Builder) -> Value:
     return m.root.input("input")
 
@@ -39,38 +34,22 @@ def resolve_cast_like(m: Match, new: Builder) -> Value:
     return new.op("Cast", {"input": m.root.input("input")}, {"to": to})
 
 
-def _holds(wide: DTypeLike, narrow: DTypeLike) -> bool:
-    """Whether every value of one type is a value of another. NumPy alone takes int64 to fit in float64."""
-    wide, narrow = np.dtype(wide), np.dtype(narrow)
-    return bool(np.can_cast(narrow, wide)) and not (
-        narrow.kind in "iu" and narrow.itemsize == wide.itemsize and wide.kind == "f"
-    )
-
-
-def _dtypes(m: Match) -> list[np.dtype[np.generic]]:
-    values = (m[cast].input("input"), m[cast].output(), m.root.output())
-    return [np.dtype(value.meta.dtype) for value in values]
-
-
-def _first_is_exact(m: Match) -> bool:
-    source, middle, _ = _dtypes(m)
-    return _holds(middle, source)
-
-
 def _overflows_alike(m: Match) -> bool:
     """An integer wraps around in a narrower type, but a float that is out of range gives anything."""
-    source, middle, target = _dtypes(m)
-    return target.kind not in "iu" or middle.kind != "f" or _holds(target, source)
+    middle, target = (np.dtype(view.output().meta.dtype) for view in (m[cast], m.root))
+    return (
+        target.kind not in "iu" or middle.kind != "f" or is_lossless(m[cast].input("input"), m.root.output())
+    )
 
 
 @rule(
     cast.add_input("input", cast["output"]),
-    Where("the first Cast loses nothing", _first_is_exact),
+    Where("the first Cast loses nothing", lambda m: is_lossless(m[cast].input("input"), m[cast].output())),
     Where("a number that overflows the last type does so in the same way", _overflows_alike),
 )
 def merge_casts(m: Match, new: Builder) -> Value:
-    source, _, target = _dtypes(m)
-    return m[cast].input("input") if source == target else new.clone(m.root, input=m[cast].input("input"))
+    x = m[cast].input("input")
+    return x if same_dtype(x, m.root.output()) else new.clone(m.root, input=x)
 
 
 PASSES = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from opdef.registry import current_registry
 from opdef.rewrite import (
     ANY,
     KNOWN,
     PRIVATE,
-    Const,
     Constraint,
     Match,
     NodeView,
@@ -14,29 +14,19 @@ from opdef.rewrite import (
     Refuse,
     Satisfies,
     Tensor,
-    Trigger,
     Value,
     kept,
 )
 
-# Folding constants together in 16 bits rounds enough to show in the result.
-WIDE = ("float32", "float64")
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-
-# An op with a run-time operand here is another pattern, not a near miss.
-CONSTANT = Trigger(Const())
-SINGLE = Const() & Satisfies("a single number", lambda value: value.meta.size == 1)
 SOME = Satisfies(
     "at least one element", lambda actual: actual.meta.size if isinstance(actual, Value) else actual
 )
-RANKED = Satisfies("a tensor of known rank", lambda value: value is not None and value.meta.rank is not None)
-
 WINDOW = kept("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
 def binary(ops: str | Sequence[str], a: Constraint, b: Constraint, result: Constraint = PRIVATE) -> OpCompat:
     """An elementwise op on A and B, which match in either order if the (first) op commutes."""
-    commutes = (ops if isinstance(ops, str) else ops[0]) in ("Add", "Mul", "And", "Or")
+    commutes = "commutative" in current_registry().find(ops if isinstance(ops, str) else ops[0]).traits
     return OpCompat(
         ops, inputs={"A": a, "B": b}, outputs={"C": result}, commutes=("A", "B") if commutes else None
     )
@@ -44,7 +34,7 @@ def binary(ops: str | Sequence[str], a: Constraint, b: Constraint, result: Const
 
 def is_in_order(m: Match) -> bool:
     """For a root that is Add or Sub, or Mul or Div: only the first of each pair may match swapped."""
-    return m.root.type in ("Add", "Mul") or (m.root.input("A"),) == m.root.node.inputs["A"]
+    return m.root.node.has("commutative") or (m.root.input("A"),) == m.root.node.inputs["A"]
 
 
 def transpose(data: Constraint = ANY, result: Constraint = ANY) -> OpCompat:

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from opdef.graph.meta import Array
-from opdef.passes.algebra import broadcasts_into, narrow
-from opdef.passes.onnx.guards import CONSTANT, RANKED, SINGLE, WIDE, binary, opset, positive_axes
+from opdef.passes.common.affine import Affine, narrow
+from opdef.passes.common.constraints import CONSTANT, RANKED, SINGLE, WIDE, BroadcastsInto
+from opdef.passes.common.layout import broadcasts_into
+from opdef.passes.onnx.guards import binary, opset, positive_axes
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -44,9 +46,11 @@ def _mean(data: Constraint) -> OpCompat:
 x = Same("x", Tensor(dtype="float32") & RANKED)
 mean = _mean(x)
 centred = binary("Sub", x, mean["reduced"])["C"]
-power = OpCompat("Pow", inputs={"X": centred, "Y": SINGLE & OneOf(2)}, outputs={"Z": PRIVATE})
+power = OpCompat(
+    "Pow", inputs={"X": centred, "Y": SINGLE & OneOf(2) & BroadcastsInto("X")}, outputs={"Z": PRIVATE}
+)
 variance = _mean(power["Z"] | binary("Mul", centred, centred)["C"])
-steadied = binary("Add", variance["reduced"], SINGLE & Number(at_least=0))
+steadied = binary("Add", variance["reduced"], SINGLE & Number(at_least=0) & BroadcastsInto("A"))
 deviation = OpCompat("Sqrt", inputs={"X": steadied["C"]}, outputs={"Y": PRIVATE})
 inverse = OpCompat("Reciprocal", inputs={"X": deviation["Y"]}, outputs={"Y": PRIVATE})
 
@@ -65,18 +69,12 @@ def _normalised_shape(m: Match) -> list[int]:
     return [dim if isinstance(dim, int) else 0 for dim in (m[x].meta.shape or ())[_axes(m[mean])[0] :]]
 
 
-def _constants_grow_nothing(m: Match) -> bool:
-    constants = [m[steadied].const("B"), *([m[power].const("Y")] if power in m else [])]
-    return all(broadcasts_into(constant.shape, m[x].meta.shape) for constant in constants)
-
-
 NORMALISES = (
     Where("both means are over the same last axes", _reduces_last_axes),
     Where(
         f"those axes are known to hold 1 to {MAX_SCALE_SIZE} elements",
         lambda m: 0 < math.prod(_normalised_shape(m)) <= MAX_SCALE_SIZE,
     ),
-    Where("no constant has a higher rank than x", _constants_grow_nothing),
 )
 
 
@@ -86,12 +84,12 @@ def _normalised(m: Match, new: Builder) -> Value:
     return new.op("LayerNormalization", {"X": m[x], "Scale": np.ones(shape, np.float32)}, attrs)
 
 
-@rule(binary("Div", centred, deviation["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17)
+@rule(binary("Div", centred, deviation["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17, rounds=True)
 def fuse_layer_norm(m: Match, new: Builder) -> Value:
     return _normalised(m, new)
 
 
-@rule(binary("Mul", centred, inverse["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17)
+@rule(binary("Mul", centred, inverse["Y"], ANY), *NORMALISES, when=lambda m: opset(m) >= 17, rounds=True)
 def fuse_layer_norm_reciprocal(m: Match, new: Builder) -> Value:
     return _normalised(m, new)
 
@@ -114,21 +112,19 @@ def _fits_the_scale(m: Match) -> bool:
 @rule(
     binary(("Mul", "Add"), norm["Y"], CONSTANT, ANY),
     Where("the constant varies along the normalised axes alone", _fits_the_scale),
+    rounds=True,
 )
 def fold_layer_norm_affine(m: Match, new: Builder) -> Value:
-    scale, constant = m[norm].const("Scale"), m.root.const("B").astype(np.float64)
-    bias = m[norm].const("B") if m[norm].has("B") else None
+    scale, step = m[norm].const("Scale"), Affine.of_arithmetic(m.root.type.lower(), m.root.const("B"))
+    whole = Affine.of(scale, m[norm].optional("B")).then(step, scale.dtype)
 
-    def stored(exact: Array) -> Value:
+    def stored(exact: Array) -> Array:
         flat = np.broadcast_to(exact, np.broadcast_shapes(exact.shape, scale.shape))
-        return new.const(narrow(flat.reshape(scale.shape), scale.dtype))
+        return narrow(flat.reshape(scale.shape), scale.dtype)
 
-    with np.errstate(all="ignore"):
-        if m.root.type == "Add":
-            return new.clone(m[norm], B=stored(constant if bias is None else bias + constant))
-        return new.clone(
-            m[norm], Scale=stored(scale * constant), B=None if bias is None else stored(bias * constant)
-        )
+    if m.root.type == "Add":
+        return new.clone(m[norm], B=stored(whole.offset))
+    return new.clone(m[norm], Scale=stored(whole.gain), B=stored(whole.offset) if m[norm].has("B") else None)
 
 
 PASSES = (

@@ -1,6 +1,7 @@
 """Merging ops that only move elements or regroup axes."""
 
-from opdef.passes.algebra import (
+from opdef.passes.common.constraints import RANKED
+from opdef.passes.common.layout import (
     PixelMove,
     compose,
     is_identity,
@@ -8,7 +9,7 @@ from opdef.passes.algebra import (
     reshape_target,
     same_shape_given_size,
 )
-from opdef.passes.onnx.guards import RANKED, SOME, permutation, positive_axes, reshape, transpose
+from opdef.passes.onnx.guards import SOME, permutation, positive_axes, reshape, transpose
 from opdef.rewrite import (
     ANY,
     FLOATS,

@@ -1,6 +1,7 @@
 """Gemm takes in the addition after a matrix product, and the transpositions before it."""
 
-from opdef.passes.algebra import broadcasts_into
+from opdef.passes.common.affine import refuse_huge_offsets
+from opdef.passes.common.constraints import BroadcastsInto
 from opdef.passes.onnx.guards import binary, opset, permutation, transpose
 from opdef.rewrite import (
     ABSENT,
@@ -12,7 +13,7 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
+    Satisfies,
     Tensor,
     Trigger,
     Value,
@@ -21,8 +22,12 @@ from opdef.rewrite import (
     rule,
 )
 
+# Engines turn a dequantised MatMul into an integer one, but not every Gemm.
+PLAIN = Satisfies(
+    "a tensor that is not dequantised", lambda x: not (x.producer and x.producer.has("dequantize"))
+)
 # onnxruntime has MatMul for integers, but no Gemm.
-MATRIX = Trigger(Tensor(rank=2)) & Tensor(dtype=FLOATS)
+MATRIX = Trigger(Tensor(rank=2)) & Tensor(dtype=FLOATS) & PLAIN
 
 matmul = OpCompat("MatMul", inputs={"A": MATRIX, "B": MATRIX}, outputs={"Y": PRIVATE})
 gemm = OpCompat(
@@ -34,51 +39,61 @@ gemm = OpCompat(
 
 
 @rule(
-    binary("Add", matmul["Y"] | gemm["Y"], Tensor(), ANY),
-    Where(
-        "the addend does not grow the product",
-        lambda m: broadcasts_into(m.root.input("B").meta.shape, m.root.input("A").meta.shape),
-    ),
+    binary("Add", matmul["Y"] | gemm["Y"], BroadcastsInto("A"), ANY),
     when=lambda m: m.root.input("A") is not m.root.input("B"),  # or the product would be computed twice
+    rounds=True,
 )
 def fuse_matmul_add(m: Match, new: Builder) -> Value:
+    addend = m.root.input("B")
+    if addend.const is not None and addend.const.dtype.kind == "f":
+        refuse_huge_offsets(addend.const.dtype, addend.const)
     if gemm in m:
-        return new.clone(m[gemm], C=m.root.input("B"), beta=None)
-    return new.op("Gemm", {"A": m[matmul].input("A"), "B": m[matmul].input("B"), "C": m.root.input("B")})
+        return new.clone(m[gemm], C=addend, beta=None)
+    return new.op("Gemm", {"A": m[matmul].input("A"), "B": m[matmul].input("B"), "C": addend})
 
 
-def _transposed_operand_rules(slot: str) -> list[Rule]:
-    flag, swap = f"trans{slot}", transpose(result=PRIVATE)
-    swaps = (Where("the Transpose swaps the two axes", lambda m: permutation(m[swap]) == [1, 0]),)
+swap = transpose(result=PRIVATE)
+SWAPS = Where("the Transpose swaps the two axes", lambda m: permutation(m[swap]) == [1, 0])
 
-    def into_gemm(m: Match, new: Builder) -> Value:
-        return new.clone(m.root, **{slot: m[swap].input("data"), flag: 1 - m.root.attr(flag)})
+any_matmul = matmul.add_output("Y", ANY)
+any_gemm = OpCompat(
+    "Gemm",
+    inputs={"A": Tensor(), "B": Tensor(), "C": ANY},
+    attrs=kept("alpha", "beta") | dict.fromkeys(("transA", "transB"), OneOf(0, 1)),
+    outputs={"Y": ANY},
+)
 
-    def into_matmul(m: Match, new: Builder) -> Value:
-        operands = {"A": m.root.input("A"), "B": m.root.input("B"), slot: m[swap].input("data")}
-        return new.op("Gemm", operands, {flag: 1})
 
-    any_gemm = gemm.add_input("C", ANY).add_output("Y", ANY).add_attr(flag, OneOf(0, 1))
-    gemm_root = any_gemm.add_input(slot, swap["transposed"])
-    matmul_root = matmul.add_output("Y", ANY).add_input(slot, swap["transposed"] & MATRIX)
-    return [
-        Rule(f"fuse_transposed_{slot.lower()}_gemm", gemm_root, into_gemm, swaps),
-        # Before opset 11 a Gemm needs an addend.
-        Rule(
-            f"fuse_transposed_{slot.lower()}_matmul",
-            matmul_root,
-            into_matmul,
-            swaps,
-            lambda m: opset(m) >= 11,
-        ),
-    ]
+def _needs_no_addend(m: Match) -> bool:
+    return opset(m) >= 11
+
+
+# A flag selects another kernel, which may add up in another order.
+@rule(any_gemm.add_input("A", swap["transposed"]), SWAPS, rounds=True)
+def fuse_transposed_a_gemm(m: Match, new: Builder) -> Value:
+    return new.clone(m.root, A=m[swap].input("data"), transA=1 - m.root.attr("transA"))
+
+
+@rule(any_matmul.add_input("A", swap["transposed"] & MATRIX), SWAPS, when=_needs_no_addend, rounds=True)
+def fuse_transposed_a_matmul(m: Match, new: Builder) -> Value:
+    return new.op("Gemm", {"A": m[swap].input("data"), "B": m.root.input("B")}, {"transA": 1})
+
+
+@rule(any_gemm.add_input("B", swap["transposed"]), SWAPS, rounds=True)
+def fuse_transposed_b_gemm(m: Match, new: Builder) -> Value:
+    return new.clone(m.root, B=m[swap].input("data"), transB=1 - m.root.attr("transB"))
+
+
+@rule(any_matmul.add_input("B", swap["transposed"] & MATRIX), SWAPS, when=_needs_no_addend, rounds=True)
+def fuse_transposed_b_matmul(m: Match, new: Builder) -> Value:
+    return new.op("Gemm", {"A": m.root.input("A"), "B": m[swap].input("data")}, {"transB": 1})
 
 
 PASSES = (
     Pass("matmul_add", [fuse_matmul_add], "Fuse a product of matrices and an Add into Gemm."),
     Pass(
         "transpose_matmul",
-        [*_transposed_operand_rules("A"), *_transposed_operand_rules("B")],
+        [fuse_transposed_a_gemm, fuse_transposed_a_matmul, fuse_transposed_b_gemm, fuse_transposed_b_matmul],
         "Fold the Transpose of a matrix into the product that uses it.",
     ),
 )

@@ -1,23 +1,22 @@
 """Removing nodes that give their input back."""
 
-import numpy as np
-
-from opdef.passes.algebra import broadcasts_into, is_identity
-from opdef.passes.onnx.guards import CONSTANT, binary, is_in_order, permutation, transpose
+from opdef.passes.common.constraints import ALONE, CONSTANT, BroadcastsInto
+from opdef.passes.common.layout import broadcasts_into, is_identity
+from opdef.passes.common.zeros import clears_sign, zero_sign_is_unseen
+from opdef.passes.onnx.guards import binary, is_in_order, permutation, transpose
 from opdef.rewrite import (
     ABSENT,
     ANY,
     FLOATS,
     UNUSED,
     Builder,
+    Constraint,
     Each,
     Filled,
     Match,
     OneOf,
     OpCompat,
     Pass,
-    Rule,
-    Satisfies,
     Tensor,
     Trigger,
     Value,
@@ -25,77 +24,62 @@ from opdef.rewrite import (
     rule,
 )
 
-MAX_FOLLOWED = 64  # tensors, in the search for an op that tells -0.0 from 0.0
 
-# These give the same for either zero, or sum in no stated order, which leaves the sign of a zero open.
-_BLIND_TO_ZERO_SIGN = frozenset({
-    "Abs", "ArgMax", "ArgMin", "Conv", "ConvTranspose", "Cos", "Equal", "Exp", "Gemm", "Greater",
-    "GreaterOrEqual", "Less", "LessOrEqual", "Log", "LogSoftmax", "MatMul", "Shape", "Sigmoid", "Size",
-    "Softmax", "Softplus",
-})  # fmt: skip
-# These may hand the sign on, but turn it into nothing larger.
-_PASS_ZERO_SIGN_ON = frozenset({
-    "Add", "AveragePool", "BatchNormalization", "Clip", "Concat", "Dropout", "Erf", "Expand", "Flatten",
-    "Gather", "Gelu", "GlobalAveragePool", "Identity", "LayerNormalization", "LeakyRelu", "Max", "MaxPool",
-    "Min", "Mul", "Neg", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape", "Sin",
-    "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Tile", "Transpose", "Unsqueeze", "Where",
-})  # fmt: skip
+@rule(OpCompat("Identity", inputs={"input": ANY}, outputs={"output": ANY}))
+def drop_identity(m: Match, new: Builder) -> Value:
+    return m.root.input("input")
 
 
-def _hands_on(name: str, guard: OpCompat, slot: str, *where: Where) -> Rule:
-    """A rule that replaces a node by one of its inputs."""
-    return Rule(name, guard, lambda m, new: m.root.input(slot), where)
+dropout = OpCompat(
+    "Dropout",
+    inputs={"data": Tensor(), "ratio": ANY, "training_mode": ABSENT | Filled(False)},
+    attrs={"seed": ANY},
+    outputs={"output": ANY, "mask": UNUSED},
+)
 
 
-def _grows_nothing(constant: str, data: str) -> Where:
-    return Where(
-        "the constant does not grow the tensor by broadcasting",
-        lambda m: broadcasts_into(m.root.const(constant).shape, m.root.input(data).meta.shape),
-    )
+@rule(dropout)
+def drop_dropout(m: Match, new: Builder) -> Value:
+    return m.root.input("data")
 
 
-def _zero_sign_is_safe(m: Match) -> bool:
-    """-0.0 + 0.0 is 0.0, and a later division would turn that difference into -inf against inf."""
-    zero = m.root.const("B")
-    if zero.dtype.kind in "iu" or (np.signbit(zero) == (m.root.type == "Add")).all():
-        return True
-    reached = [m.root.output()]
-    for value in reached:
-        if len(reached) + len(value.users) > MAX_FOLLOWED:
-            return False
-        for user in value.users:
-            if user is m.model.graph.result or (
-                user.domain == "ai.onnx" and user.type in _BLIND_TO_ZERO_SIGN
-            ):
-                continue
-            is_dividend = user.type == "Div" and value not in user.inputs.get("B", ())
-            if user.domain != "ai.onnx" or not (is_dividend or user.type in _PASS_ZERO_SIGN_ON):
-                return False
-            reached += [output for output in user.output_values if output not in reached]
-    return True
+def _neutral(number: float, other: str = "A") -> Constraint:
+    return Trigger(Filled(number)) & BroadcastsInto(other)
+
+
+def _clears_sign(m: Match) -> bool:
+    return clears_sign(m.root.const("B"), m.root.type.lower())
 
 
 @rule(
-    binary(("Add", "Sub"), Tensor(), Trigger(Filled(0)), ANY),
-    _grows_nothing("B", "A"),
-    Where("no later op can tell -0.0 from 0.0", _zero_sign_is_safe),
+    binary(("Add", "Sub"), Tensor(), _neutral(0), ANY),
+    zero_sign_is_unseen(_clears_sign),
     when=is_in_order,
+    rounds=_clears_sign,
 )
 def drop_add_zero(m: Match, new: Builder) -> Value:
     return m.root.input("A")
 
 
-@rule(binary(("Mul", "Div"), Tensor(), Trigger(Filled(1)), ANY), _grows_nothing("B", "A"), when=is_in_order)
+@rule(binary(("Mul", "Div"), Tensor(), _neutral(1), ANY), when=is_in_order)
 def drop_mul_one(m: Match, new: Builder) -> Value:
     return m.root.input("A")
 
 
-@rule(transpose(), when=lambda m: is_identity(permutation(m.root)))
-def drop_identity_transpose(m: Match, new: Builder) -> Value:
-    return m.root.input("data")
+@rule(OpCompat("Pow", inputs={"X": Tensor(dtype=FLOATS), "Y": _neutral(1, "X")}, outputs={"Z": ANY}))
+def drop_first_power(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
 
 
-ALONE = Trigger(Satisfies("one tensor", lambda values: values is not None and len(values) == 1))
+@rule(binary("And", Tensor(), _neutral(True), ANY))
+def drop_and_true(m: Match, new: Builder) -> Value:
+    return m.root.input("A")
+
+
+@rule(binary("Or", Tensor(), _neutral(False), ANY))
+def drop_or_false(m: Match, new: Builder) -> Value:
+    return m.root.input("A")
+
 
 choice = OpCompat(
     "Where",
@@ -127,16 +111,11 @@ def drop_double_negation(m: Match, new: Builder) -> Value:
     return m[negation].input("X")
 
 
-identity = OpCompat("Identity", inputs={"input": ANY}, outputs={"output": ANY})
-dropout = OpCompat(
-    "Dropout",
-    inputs={"data": Tensor(), "ratio": ANY, "training_mode": ABSENT | Filled(False)},
-    attrs={"seed": ANY},
-    outputs={"output": ANY, "mask": UNUSED},
-)
-power = OpCompat("Pow", inputs={"X": Tensor(dtype=FLOATS), "Y": Trigger(Filled(1))}, outputs={"Z": ANY})
-both = binary("And", Tensor(), Trigger(Filled(True)), ANY)
-either = binary("Or", Tensor(), Trigger(Filled(False)), ANY)
+@rule(transpose(), when=lambda m: is_identity(permutation(m.root)))
+def drop_identity_transpose(m: Match, new: Builder) -> Value:
+    return m.root.input("data")
+
+
 pad = OpCompat(
     "Pad",
     inputs={"data": Tensor(), "pads": Trigger(Filled(0)), "constant_value": ANY, "axes": ANY},
@@ -150,7 +129,7 @@ concat = OpCompat("Concat", inputs={"inputs": ALONE}, attrs={"axis": ANY}, outpu
 split = OpCompat(
     "Split",
     inputs={"input": Tensor(), "split": ANY},
-    attrs={"axis": ANY, "split": ANY, "num_outputs": ABSENT | OneOf(1)},
+    attrs={"axis": ANY, "num_outputs": ABSENT | OneOf(1)},
     outputs={"outputs": ALONE},
 )
 variadic = OpCompat(
@@ -159,26 +138,40 @@ variadic = OpCompat(
     outputs=dict.fromkeys(("sum", "mean", "max", "min"), ANY),
 )
 
+
+@rule(pad)
+def drop_empty_pad(m: Match, new: Builder) -> Value:
+    return m.root.input("data")
+
+
+@rule(tile)
+def drop_single_tile(m: Match, new: Builder) -> Value:
+    return m.root.input("input")
+
+
+@rule(concat)
+def drop_single_concat(m: Match, new: Builder) -> Value:
+    return m.root.input("inputs")
+
+
+@rule(split)
+def drop_single_split(m: Match, new: Builder) -> Value:
+    return m.root.input("input")
+
+
+@rule(variadic)
+def drop_single_operand(m: Match, new: Builder) -> Value:
+    return m.root.input("data_0")
+
+
 PASSES = (
     Pass(
         "noop",
         [
-            _hands_on("drop_identity", identity, "input"),
-            _hands_on("drop_dropout", dropout, "data"),
-            drop_add_zero,
-            drop_mul_one,
-            _hands_on("drop_first_power", power, "X", _grows_nothing("Y", "X")),
-            _hands_on("drop_and_true", both, "A", _grows_nothing("B", "A")),
-            _hands_on("drop_or_false", either, "A", _grows_nothing("B", "A")),
-            drop_constant_where,
-            drop_double_negation,
-            drop_identity_transpose,
-            _hands_on("drop_empty_pad", pad, "data"),
-            _hands_on("drop_single_tile", tile, "input"),
-            _hands_on("drop_single_concat", concat, "inputs"),
-            _hands_on("drop_single_split", split, "input"),
-            _hands_on("drop_single_operand", variadic, "data_0"),
+            drop_identity, drop_dropout, drop_add_zero, drop_mul_one, drop_first_power, drop_and_true,
+            drop_or_false, drop_constant_where, drop_double_negation, drop_identity_transpose, drop_empty_pad,
+            drop_single_tile, drop_single_concat, drop_single_split, drop_single_operand,
         ],
         "Remove nodes that change nothing, such as Identity, x * 1 and Dropout outside training.",
     ),
-)
+)  # fmt: skip

@@ -2,7 +2,8 @@
 
 import math
 
-from opdef.passes.onnx.guards import RANKED, WINDOW, positive_axes
+from opdef.passes.common.constraints import RANKED
+from opdef.passes.onnx.guards import WINDOW, positive_axes
 from opdef.rewrite import (
     ABSENT,
     ANY,

@@ -5,7 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
-from opdef.passes.onnx.guards import RANKED, SINGLE, reshape
+from opdef.passes.common.constraints import RANKED, SINGLE
+from opdef.passes.onnx.guards import reshape
 from opdef.passes.onnx.symbolic import Term, Tracer, arithmetic, is_traceable
 from opdef.rewrite import ANY, Builder, Match, OneOf, OpCompat, Pass, Tensor, Trigger, Value, kept, rule
 

@@ -25,3 +25,5 @@ PASSES: tuple[Pass, ...] = (
     scales.PASS,
     layout.PASS,
 )
+OPTIONAL: tuple[Pass, ...] = (conv.FOR_ONEDNN,)
+BREAKS_FUSIONS: tuple[str, ...] = ()

@@ -1,8 +1,9 @@
 """Spelt-out hard_sigmoid, hard_swish and swish as their ops. Numbers have become `scale` by then."""
 
-from opdef.passes.algebra import Affine
+from opdef.passes.common.affine import Affine
+from opdef.passes.common.constraints import WIDE
 from opdef.passes.paddle.affine import affine_of
-from opdef.passes.paddle.guards import CONSTANTS_FIT, WIDE_FLOATS, binary, scale, unary
+from opdef.passes.paddle.guards import FITS_X, binary, scale, unary
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -16,7 +17,6 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
     Same,
     Tensor,
     Trigger,
@@ -48,7 +48,7 @@ def _times_a_sixth(x: Constraint, out: Constraint, sixth: Constraint = SIXTH) ->
 
 
 def _over_six(x: Constraint, out: Constraint) -> OpCompat:
-    return binary("div", x, Trigger(Filled(6)), out, KNOWN)
+    return binary("div", x, Trigger(Filled(6)) & FITS_X, out, KNOWN)
 
 
 def _hard_sigmoid(new: Builder, x: Value, step: Affine) -> Value:
@@ -58,7 +58,7 @@ def _hard_sigmoid(new: Builder, x: Value, step: Affine) -> Value:
 ramp = scale(FLOAT32)
 
 
-@rule(_clip(ramp["Out"], Trigger(OneOf(1)), ANY))
+@rule(_clip(ramp["Out"], Trigger(OneOf(1)), ANY), rounds=True)
 def fuse_clipped_scale(m: Match, new: Builder) -> Value:
     return _hard_sigmoid(new, m[ramp].input("X"), affine_of(m[ramp]))
 
@@ -67,11 +67,21 @@ bare = Same("the input of relu6", FLOAT32)
 bounded = _relu6(ramp["Out"] | bare)
 
 
-def _fuse_hard_sigmoid(m: Match, new: Builder) -> Value:
+def _from_relu6(m: Match, new: Builder) -> Value:
     sixth = affine_of(m.root)
     if ramp in m:
-        return _hard_sigmoid(new, m[ramp].input("X"), affine_of(m[ramp]).then(sixth))
+        return _hard_sigmoid(new, m[ramp].input("X"), affine_of(m[ramp]).then(sixth, "float32"))
     return _hard_sigmoid(new, m[bare], sixth)
+
+
+@rule(_times_a_sixth(bounded, ANY, Trigger(SIXTH)), rounds=True)
+def fuse_hard_sigmoid_scaled(m: Match, new: Builder) -> Value:
+    return _from_relu6(m, new)
+
+
+@rule(_over_six(bounded, ANY), rounds=True)
+def fuse_hard_sigmoid_divided(m: Match, new: Builder) -> Value:
+    return _from_relu6(m, new)
 
 
 x = Same("x", FLOAT32)
@@ -81,31 +91,39 @@ x_sixth = _times_a_sixth(x, PRIVATE)["Out"] | _over_six(x, PRIVATE)["Out"]
 hard_gate = unary("hard_sigmoid", x).add_attr("slope", SIXTH).add_attr("offset", Near(0.5))
 
 
-def _fuse_hard_swish(m: Match, new: Builder) -> Value:
+@rule(binary("mul", x, hard_gate["Out"], ANY), rounds=True)
+def fuse_hard_swish(m: Match, new: Builder) -> Value:
     return new.op("hard_swish", {"X": m[x]})
 
 
-z = Same("x", Tensor(dtype=WIDE_FLOATS))
+@rule(_times_a_sixth(gated, ANY), rounds=True)
+def fuse_hard_swish_scaled(m: Match, new: Builder) -> Value:
+    return new.op("hard_swish", {"X": m[x]})
 
 
-@rule(binary("mul", z, unary("sigmoid", z)["Out"], ANY))
+@rule(_over_six(gated, ANY), rounds=True)
+def fuse_hard_swish_divided(m: Match, new: Builder) -> Value:
+    return new.op("hard_swish", {"X": m[x]})
+
+
+@rule(binary("mul", x_sixth, gate, ANY), rounds=True)
+def fuse_hard_swish_sixth_first(m: Match, new: Builder) -> Value:
+    return new.op("hard_swish", {"X": m[x]})
+
+
+z = Same("x", Tensor(dtype=WIDE))
+
+
+@rule(binary("mul", z, unary("sigmoid", z)["Out"], ANY), rounds=True)
 def fuse_swish(m: Match, new: Builder) -> Value:
     return new.op("swish", {"X": m[z]})
 
 
-_FIT = (CONSTANTS_FIT,)
-
 PASS = Pass(
     "activations",
     [
-        Rule("fuse_hard_swish", binary("mul", x, hard_gate["Out"], ANY), _fuse_hard_swish),
-        Rule("fuse_hard_swish_scaled", _times_a_sixth(gated, ANY), _fuse_hard_swish),
-        Rule("fuse_hard_swish_divided", _over_six(gated, ANY), _fuse_hard_swish, _FIT),
-        Rule("fuse_hard_swish_sixth_first", binary("mul", x_sixth, gate, ANY), _fuse_hard_swish, _FIT),
-        Rule("fuse_hard_sigmoid_scaled", _times_a_sixth(bounded, ANY, Trigger(SIXTH)), _fuse_hard_sigmoid),
-        Rule("fuse_hard_sigmoid_divided", _over_six(bounded, ANY), _fuse_hard_sigmoid, _FIT),
-        fuse_clipped_scale,
-        fuse_swish,
+        fuse_hard_swish, fuse_hard_swish_scaled, fuse_hard_swish_divided, fuse_hard_swish_sixth_first,
+        fuse_hard_sigmoid_scaled, fuse_hard_sigmoid_divided, fuse_clipped_scale, fuse_swish,
     ],
     "Turn spelt-out hard_swish, hard_sigmoid and swish into their ops.",
-)
+)  # fmt: skip

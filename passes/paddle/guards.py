@@ -1,32 +1,29 @@
 """Guards that several families share. Each function gives a new guard, since one guard matches one node."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from opdef.graph.meta import Array
-from opdef.passes.algebra import broadcasts_into
+from opdef.passes.common.constraints import CONSTANT
+from opdef.passes.common.layout import broadcasts_into
 from opdef.rewrite import (
     ABSENT,
     ANY,
     KNOWN,
     PRIVATE,
-    Const,
     Constraint,
-    Match,
+    Context,
     NodeView,
     Number,
     OneOf,
     OpCompat,
     Satisfies,
     Tensor,
-    Trigger,
-    Where,
-    kept,
+    Value,
 )
 
-# Paddle's CPU kernels for most float ops stop at these, and float16 overflows too easily to reorder.
-WIDE_FLOATS = ("float32", "float64")
 TENSOR = Tensor()
 
 # Beyond this, the order of two multiplications decides whether they overflow or underflow.
@@ -70,8 +67,8 @@ def with_constant(
     """Arithmetic with a constant on either side. Read it with `affine_of`, which minds the side."""
     return OpCompat(
         [f"elementwise_{name}" for name in names],
-        inputs={"X": x, "Y": Trigger(Const())},
-        attrs=kept("axis"),
+        inputs={"X": x, "Y": CONSTANT & FITS_X},
+        attrs={"axis": KNOWN},
         outputs={"Out": out},
         commutes=("X", "Y"),
     )
@@ -107,8 +104,10 @@ PERMUTATION = Satisfies("a permutation", _is_permutation)
 
 def placed_constant(view: NodeView) -> Array | None:
     """Y of an elementwise op, aligned with X on the right. None if it could change X's shape or dtype."""
-    x, constant, axis = view.input("X").meta, view.const("Y"), view.attr("axis")
-    if x.rank is None or x.dtype is None or x.dtype != constant.dtype or axis < -1:
+    x, constant, axis = view.input("X").meta, view.const("Y"), view.node.attrs.get("axis", -1)
+    if x.dtype is None or x.dtype != constant.dtype or not isinstance(axis, int) or axis < -1:
+        return None
+    if x.rank is None:
         return None
     if axis != -1 and constant.ndim:
         if axis + constant.ndim > x.rank:
@@ -117,12 +116,16 @@ def placed_constant(view: NodeView) -> Array | None:
     return constant if constant.size and broadcasts_into(constant.shape, x.shape) else None
 
 
-def _constants_fit(m: Match) -> bool:
-    views = (view for _, view in m.views if view.type.startswith("elementwise_"))
-    return all(placed_constant(view) is not None for view in views if view.input("Y").is_const)
+class _FitsX(Constraint):
+    def accepts(self, actual: Any, context: Context) -> bool:
+        is_constant = isinstance(actual, Value) and actual.is_const
+        return is_constant and context.view is not None and placed_constant(context.view) is not None
+
+    def __str__(self) -> str:
+        return "a constant that leaves the shape and dtype of X as they are"
 
 
-CONSTANTS_FIT = Where("each constant leaves the other operand's shape and dtype as they are", _constants_fit)
+FITS_X = _FitsX()
 
 
 def is_uniform(array: Array) -> bool:

@@ -1,13 +1,13 @@
 """Ops that give back their input at inference time."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from opdef.passes.algebra import is_identity
+from opdef.passes.common.casts import is_lossless, same_dtype
+from opdef.passes.common.constraints import ALONE, RANKED, WIDE
+from opdef.passes.common.layout import is_identity
+from opdef.passes.common.zeros import clears_sign, zero_sign_is_unseen
 from opdef.passes.paddle.guards import (
     TENSOR,
-    WIDE_FLOATS,
     ignored,
     placed_constant,
     power,
@@ -28,7 +28,6 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
     Satisfies,
     Tensor,
     Trigger,
@@ -39,14 +38,7 @@ from opdef.rewrite import (
 ONE, ZERO = Trigger(OneOf(1)), Trigger(OneOf(0))
 ZEROS = Trigger(Each(OneOf(0)))
 # An operand of unknown rank may be a list of tensors, or a variable that nothing has written yet.
-DENSE = Trigger(
-    Satisfies("a tensor of known rank", lambda x: isinstance(x, Value) and x.meta.rank is not None)
-)
-
-
-def drop(name: str, guard: OpCompat, when: Callable[[Match], object] | None = None, slot: str = "X") -> Rule:
-    return Rule(f"drop_{name}", guard, lambda m, new: m.root.input(slot), when=when)
-
+DENSE = Trigger(RANKED)
 
 dropout = OpCompat(
     "dropout",
@@ -60,14 +52,41 @@ def _downgrades(m: Match) -> bool:
     return bool(m.root.attr("dropout_implementation") != "upscale_in_train")
 
 
+@rule(dropout, when=lambda m: not _downgrades(m))
+def drop_dropout(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
 @rule(
-    dropout.add_input("X", Tensor(dtype=WIDE_FLOATS)).add_attr("dropout_prob", Number(at_least=0, at_most=1)),
+    dropout.add_input("X", Tensor(dtype=WIDE)).add_attr("dropout_prob", Number(at_least=0, at_most=1)),
+    zero_sign_is_unseen(_downgrades),
     when=_downgrades,
+    rounds=True,
 )
 def dropout_to_scale(m: Match, new: Builder) -> Value:
     # Paddle subtracts in 32 bits, whatever the tensor's dtype.
     gain = np.float32(1) - np.float32(m.root.const("dropout_prob").item())
     return new.op("scale", {"X": m.root.input("X")}, {"scale": gain})
+
+
+@rule(unary(("assign", "share_data"), DENSE, ANY))
+def drop_copy(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+def _scales_floats(m: Match) -> bool:
+    """A scale always adds its bias, and adding 0.0 turns -0.0 into 0.0."""
+    dtype = m.root.input("X").meta.dtype
+    return dtype is None or dtype.kind not in "biu"
+
+
+@rule(
+    scale(TENSOR, ONE, ZERO, ANY).add_input("ScaleTensor", Trigger(ABSENT)),
+    zero_sign_is_unseen(_scales_floats),
+    rounds=_scales_floats,
+)
+def drop_scale(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
 
 
 def _is_neutral(m: Match) -> bool:
@@ -82,14 +101,71 @@ def _is_neutral(m: Match) -> bool:
     )
 
 
-def _keeps_dtype(m: Match) -> bool:
-    before, after = m.root.input("X").meta.dtype, m.root.output().meta.dtype
-    return before is not None and after is not None and before == after
+def _clears_sign(m: Match) -> bool:
+    operation = m.root.type.removeprefix("elementwise_")
+    return operation in ("add", "sub") and clears_sign(m.root.const("Y"), operation)
 
 
-def _keeps_rank(m: Match) -> bool:
-    rank = m.root.input("X").meta.rank
-    return rank is not None and rank == m.root.output().meta.rank
+@rule(
+    with_constant(TENSOR, out=ANY), zero_sign_is_unseen(_clears_sign), when=_is_neutral, rounds=_clears_sign
+)
+def drop_arithmetic(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+@rule(power(TENSOR, ONE, ANY).add_input("FactorTensor", Trigger(ABSENT)))
+def drop_pow(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+def _cast(x: Constraint = TENSOR) -> OpCompat:
+    return OpCompat(
+        "cast", inputs={"X": x}, attrs=ignored("in_dtype") | {"out_dtype": KNOWN}, outputs={"Out": ANY}
+    )
+
+
+@rule(_cast(), when=lambda m: same_dtype(m.root.input("X"), m.root.output()))
+def drop_cast(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+widening = _cast()
+
+
+def _is_a_round_trip(m: Match) -> bool:
+    x = m[widening].input("X")
+    return is_lossless(x, m.root.input("X")) and same_dtype(x, m.root.output())
+
+
+@rule(_cast(widening["Out"]), when=_is_a_round_trip)
+def drop_cast_round_trip(m: Match, new: Builder) -> Value:
+    return m[widening].input("X")
+
+
+ORDERED = Trigger(Satisfies("the axes in order", lambda axes: isinstance(axes, list) and is_identity(axes)))
+
+
+@rule(transpose(TENSOR, ORDERED, ANY))
+def drop_transpose(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+@rule(unary("concat", ALONE & Each(Tensor(rank=range(1, 10))), ANY).add_input("AxisTensor").add_attr("axis"))
+def drop_concat(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+@rule(unary("sum", ALONE & Each(DENSE), ANY))
+def drop_sum(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
+expand = OpCompat(
+    "expand_v2",
+    inputs={"X": TENSOR, "Shape": ABSENT, "expand_shapes_tensor": ABSENT},
+    attrs={"shape": KNOWN},
+    outputs={"Out": ANY},
+)
 
 
 def _expands_nothing(m: Match) -> bool:
@@ -99,66 +175,37 @@ def _expands_nothing(m: Match) -> bool:
     return all(wanted in (-1, dim) for dim, wanted in zip(shape, target, strict=True))
 
 
-def _slices_nothing(m: Match) -> bool:
-    shape = m.root.input("Input").meta.shape
-    axes, ends = m.root.attr("axes"), m.root.attr("ends")
-    if shape is None or len(axes) != len(ends) or not all(-len(shape) <= axis < len(shape) for axis in axes):
-        return False
-    sizes = (dim if isinstance(dim := shape[axis], int) else 2**31 - 1 for axis in axes)
-    return all(end >= size for end, size in zip(ends, sizes, strict=True))
+@rule(expand, when=_expands_nothing)
+def drop_expand(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
 
 
-def _cast(x: Constraint = TENSOR) -> OpCompat:
-    return OpCompat(
-        "cast", inputs={"X": x}, attrs=ignored("in_dtype") | {"out_dtype": KNOWN}, outputs={"Out": ANY}
-    )
-
-
-widening = _cast()
-
-
-def _loses_nothing(m: Match) -> bool:
-    start, middle = m[widening].input("X").meta.dtype, m.root.input("X").meta.dtype
-    if start is None or middle is None or start.kind not in "biuf" or middle.kind not in "biuf":
-        return False
-    # NumPy calls int64 to float64 safe, though it rounds.
-    return bool(np.can_cast(start, middle)) and (
-        start.kind == middle.kind or start.itemsize < middle.itemsize
-    )
-
-
-def _is_a_round_trip(m: Match) -> bool:
-    end = m.root.output().meta.dtype
-    return _loses_nothing(m) and end is not None and end == m[widening].input("X").meta.dtype
-
-
-@rule(_cast(widening["Out"]), when=_is_a_round_trip)
-def drop_cast_round_trip(m: Match, new: Builder) -> Value:
-    return m[widening].input("X")
-
-
-_ONE_TENSOR = Trigger(Satisfies("one tensor", lambda xs: isinstance(xs, tuple) and len(xs) == 1))
-_ORDERED = Trigger(Satisfies("the axes in order", lambda axes: isinstance(axes, list) and is_identity(axes)))
-
-concat = unary("concat", _ONE_TENSOR & Each(Tensor(rank=range(1, 10))), ANY)
-expand = OpCompat(
-    "expand_v2",
-    inputs={"X": TENSOR, "Shape": ABSENT, "expand_shapes_tensor": ABSENT},
-    attrs={"shape": KNOWN},
-    outputs={"Out": ANY},
-)
 tile = OpCompat(
     "tile",
-    inputs={"X": TENSOR, "RepeatTimes": Trigger(ABSENT), "repeat_times_tensor": Trigger(ABSENT)},
+    inputs={"X": DENSE, "RepeatTimes": Trigger(ABSENT), "repeat_times_tensor": Trigger(ABSENT)},
     attrs={"repeat_times": Trigger(Each(OneOf(1)))},
     outputs={"Out": ANY},
 )
+
+
+@rule(tile, when=lambda m: m.root.input("X").meta.rank == m.root.output().meta.rank)
+def drop_tile(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
 pad = OpCompat(
     ("pad", "pad3d"),
     inputs={"X": TENSOR, "Paddings": Trigger(ABSENT)},
     attrs={"paddings": ZEROS} | ignored("pad_value", "value", "mode", "data_format"),
     outputs={"Out": ANY},
 )
+
+
+@rule(pad)
+def drop_pad(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
+
 whole_slice = OpCompat(
     "slice",
     inputs={"Input": TENSOR}
@@ -172,27 +219,34 @@ whole_slice = OpCompat(
     },
     outputs={"Out": ANY},
 )
-rectified = unary(("relu", "relu6"), out=ANY)
+
+
+def _slices_nothing(m: Match) -> bool:
+    shape = m.root.input("Input").meta.shape
+    axes, ends = m.root.attr("axes"), m.root.attr("ends")
+    if shape is None or len(axes) != len(ends) or not all(-len(shape) <= axis < len(shape) for axis in axes):
+        return False
+    sizes = (dim if isinstance(dim := shape[axis], int) else 2**31 - 1 for axis in axes)
+    return all(end >= size for end, size in zip(ends, sizes, strict=True))
+
+
+@rule(whole_slice, when=_slices_nothing)
+def drop_slice(m: Match, new: Builder) -> Value:
+    return m.root.input("Input")
+
+
+# Not after relu6: that hands on NaN and -0.0, and relu makes 0.0 of both.
+@rule(unary("relu", unary("relu", out=ANY)["Out"], ANY))
+def drop_second_relu(m: Match, new: Builder) -> Value:
+    return m.root.input("X")
+
 
 PASS = Pass(
     "identities",
     [
-        drop("dropout", dropout, lambda m: not _downgrades(m)),
-        dropout_to_scale,
-        drop("copy", unary(("assign", "share_data"), DENSE, ANY)),
-        drop("scale", scale(TENSOR, ONE, ZERO, ANY).add_input("ScaleTensor", Trigger(ABSENT))),
-        drop("arithmetic", with_constant(TENSOR, out=ANY), _is_neutral),
-        drop("pow", power(TENSOR, ONE, ANY).add_input("FactorTensor", Trigger(ABSENT))),
-        drop("cast", _cast(), _keeps_dtype),
-        drop_cast_round_trip,
-        drop("transpose", transpose(TENSOR, _ORDERED, ANY)),
-        drop("concat", concat.add_input("AxisTensor").add_attr("axis")),
-        drop("sum", unary("sum", _ONE_TENSOR & Each(DENSE), ANY)),
-        drop("expand", expand, _expands_nothing),
-        drop("tile", tile, _keeps_rank),
-        drop("pad", pad),
-        drop("slice", whole_slice, _slices_nothing, "Input"),
-        drop("second_relu", unary("relu", rectified["Out"], ANY)),
+        drop_dropout, dropout_to_scale, drop_copy, drop_scale, drop_arithmetic, drop_pow, drop_cast,
+        drop_cast_round_trip, drop_transpose, drop_concat, drop_sum, drop_expand, drop_tile, drop_pad,
+        drop_slice, drop_second_relu,
     ],
     "Remove dropout, copies and other ops that change nothing at inference time.",
-)
+)  # fmt: skip

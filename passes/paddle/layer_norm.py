@@ -1,13 +1,14 @@
-"""Spelt-out layer normalisation as one op. Numbers have become `scale` and `pow` by the time it is seen."""
+"""Spelt-out layer normalisation as one op. Its epsilon has become a `scale` by then."""
 
 import math
 
 import numpy as np
 
 from opdef.graph.meta import Array
-from opdef.passes.algebra import Affine, narrow
-from opdef.passes.paddle.affine import VECTOR, affine_of, cancels_little
-from opdef.passes.paddle.guards import CONSTANTS_FIT, WIDE_FLOATS, binary, power, scale, unary, with_constant
+from opdef.passes.common.affine import Affine, narrow
+from opdef.passes.common.constraints import WIDE
+from opdef.passes.paddle.affine import VECTOR, affine_of
+from opdef.passes.paddle.guards import FITS_X, binary, power, scale, unary, with_constant
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -24,13 +25,13 @@ from opdef.rewrite import (
     OpCompat,
     Pass,
     Refuse,
-    Rule,
     Same,
     Tensor,
     Trigger,
     Value,
     Where,
     kept,
+    rule,
 )
 
 MAX_EPSILON = 0.001  # Paddle's layer_norm rejects more
@@ -46,19 +47,22 @@ def _mean(x: Constraint, out: Constraint) -> OpCompat:
     )
 
 
-x = Same("x", Tensor(dtype=WIDE_FLOATS))
+def _power(x: Constraint, exponent: float) -> Constraint:
+    spelt_out = binary("pow", x, Trigger(Filled(exponent)) & FITS_X, axis=KNOWN)
+    return power(x, OneOf(exponent))["Out"] | spelt_out["Out"]
+
+
+x = Same("x", Tensor(dtype=WIDE))
 mean = _mean(x, ANY)
 centred = binary("sub", x, mean["Out"], ANY)["Out"]
-squared = (
-    unary("square", centred)["Out"] | power(centred, OneOf(2))["Out"] | binary("mul", centred, centred)["Out"]
-)
+squared = unary("square", centred)["Out"] | _power(centred, 2) | binary("mul", centred, centred)["Out"]
 variance = _mean(squared, PRIVATE)
 epsilon = scale(variance["Out"], OneOf(1), Number(at_least=0.0, at_most=float(np.float32(MAX_EPSILON))))
 padded = epsilon["Out"]
-deviation = unary("sqrt", padded)["Out"] | power(padded, OneOf(0.5))["Out"]
+deviation = unary("sqrt", padded)["Out"] | _power(padded, 0.5)
 inverse = (
     unary("rsqrt", padded)["Out"]
-    | power(padded, OneOf(-0.5))["Out"]
+    | _power(padded, -0.5)
     | unary("reciprocal", deviation)["Out"]
     | binary("div", Trigger(Filled(1)) & Const(rank=(0, 1)), deviation, axis=OneOf(-1))["Out"]
 )
@@ -81,85 +85,71 @@ def _reduces_last_axes(m: Match) -> bool:
 
 
 def _runs_with_onednn(m: Match) -> bool:
-    return m.model.format != "pir" or len(m[mean].attr("dim")) == 1
+    return m.format != "pir" or len(m[mean].attr("dim")) == 1
 
 
-def _flat(array: Array, x: Value, start: int) -> Array | None:
-    """A broadcast constant as layer_norm's Scale or Bias, or None if it varies along an earlier axis."""
+def _flat(array: Array, x: Value, start: int) -> Array:
+    """A broadcast constant as layer_norm's Scale or Bias."""
     sizes = [dim for dim in (x.meta.shape or ())[start:] if isinstance(dim, int)]
     if len(sizes) + start != x.meta.rank or math.prod(array.shape[: -len(sizes)]) != 1:
-        return None
+        raise Refuse("the constant must vary only along the normalised axes, and their sizes must be fixed")
     return np.broadcast_to(array.reshape(array.shape[-len(sizes) :]), sizes).reshape(-1)
 
 
-def _weight(m: Match) -> Array | None:
-    return _flat(affine_of(m[weighted]).gain, m[x], _first_axis(m[mean]) or 0)
-
-
 def _fuse(m: Match, new: Builder) -> Value:
-    weight = _weight(m) if weighted in m else None
-    inputs = {"X": m[x], "Scale": None if weight is None else new.const(weight, m[x].meta.dtype)}
-    attrs = {"epsilon": m[epsilon].attr("bias"), "begin_norm_axis": _first_axis(m[mean])}
+    start = _first_axis(m[mean]) or 0
+    inputs = {"X": m[x]}
+    if weighted in m:
+        inputs["Scale"] = new.const(_flat(affine_of(m[weighted]).gain, m[x], start), m[x].meta.dtype)
+    attrs = {"epsilon": m[epsilon].attr("bias"), "begin_norm_axis": start}
     # Paddle's kernel writes Mean and Variance although nothing reads them.
     return new.node("layer_norm", inputs, attrs, {"Y": 1, "Mean": 1, "Variance": 1}).outputs["Y"][0]
 
 
-_NORMALISED_AXES = "the constant varies only along the normalised axes, whose sizes are fixed"
-_FUSING = (
+LAST_AXES = (
     Where("both means run over the same last axes, and not over all", _reduces_last_axes),
     Where("in PIR they run over one axis, as Paddle's oneDNN kernel fails on more", _runs_with_onednn),
-    CONSTANTS_FIT,
-    Where(_NORMALISED_AXES, lambda m: weighted not in m or _weight(m) is not None),
 )
+
+
+@rule(binary("div", numerator, deviation, ANY), *LAST_AXES, rounds=True)
+def fuse_layer_norm(m: Match, new: Builder) -> Value:
+    return _fuse(m, new)
+
+
+@rule(binary("mul", numerator, inverse, ANY), *LAST_AXES, rounds=True)
+def fuse_layer_norm_rsqrt(m: Match, new: Builder) -> Value:
+    return _fuse(m, new)
+
 
 norm = OpCompat(
     "layer_norm",
-    inputs={"X": Tensor(dtype=WIDE_FLOATS), "Scale": ABSENT | VECTOR, "Bias": ABSENT | VECTOR},
+    inputs={"X": Tensor(dtype=WIDE), "Scale": ABSENT | VECTOR, "Bias": ABSENT | VECTOR},
     attrs={"begin_norm_axis": Number(at_least=1)} | kept("epsilon"),
     outputs={"Y": PRIVATE},
 )
 
 
-def _own(m: Match) -> Affine:
-    view = m[norm]
-    gain, offset = (
-        view.const(name) if view.has(name) else np.array(name == "Scale") for name in ("Scale", "Bias")
-    )
-    return Affine(gain.astype(np.float64), offset.astype(np.float64))
-
-
-def _step(m: Match) -> Affine | None:
-    step, x, start = affine_of(m.root), m[norm].input("X"), m[norm].attr("begin_norm_axis")
-    gain, offset = _flat(step.gain, x, start), _flat(step.offset, x, start)
-    return None if gain is None or offset is None else Affine(gain, offset)
-
-
-def _steps(m: Match) -> tuple[Affine, Affine]:
-    if (step := _step(m)) is None:
-        raise Refuse(f"the guard requires that {_NORMALISED_AXES}")
-    return _own(m), step
-
-
 def _fold(m: Match, new: Builder) -> Value:
-    whole, dtype = Affine.then(*_steps(m)), m[norm].input("X").meta.dtype
-    assert dtype is not None
-    gain, offset = new.const(narrow(whole.gain, dtype)), new.const(narrow(whole.offset, dtype))
-    return new.clone(m[norm], Scale=gain, Bias=offset)
+    view, step = m[norm], affine_of(m.root)
+    x, start = view.input("X"), view.attr("begin_norm_axis")
+    own, dtype = Affine.of(view.optional("Scale"), view.optional("Bias")), np.dtype(x.meta.dtype)
+    whole = own.then(Affine(_flat(step.gain, x, start), _flat(step.offset, x, start)), dtype)
+    return new.clone(view, Scale=narrow(whole.gain, dtype), Bias=narrow(whole.offset, dtype))
 
 
-_FOLDING = (
-    CONSTANTS_FIT,
-    Where(_NORMALISED_AXES, _step),
-    Where("the offsets do not nearly cancel", lambda m: cancels_little(*_steps(m))),
-)
+@rule(scale(norm["Y"], out=ANY), rounds=True)
+def fold_layer_norm_scale(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
+
+
+@rule(with_constant(norm["Y"], out=ANY), rounds=True)
+def fold_layer_norm_arithmetic(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
+
 
 PASS = Pass(
     "layer_norm",
-    [
-        Rule("fuse_layer_norm", binary("div", numerator, deviation, ANY), _fuse, _FUSING),
-        Rule("fuse_layer_norm_rsqrt", binary("mul", numerator, inverse, ANY), _fuse, _FUSING),
-        Rule("fold_layer_norm_scale", scale(norm["Y"], out=ANY), _fold, _FOLDING),
-        Rule("fold_layer_norm_arithmetic", with_constant(norm["Y"], out=ANY), _fold, _FOLDING),
-    ],
+    [fuse_layer_norm, fuse_layer_norm_rsqrt, fold_layer_norm_scale, fold_layer_norm_arithmetic],
     "Turn a spelt-out layer normalisation, with its scale and bias, into layer_norm.",
 )

@@ -1,7 +1,7 @@
 """Merging reshapes and transposes."""
 
 from opdef.graph.meta import Shape
-from opdef.passes.algebra import compose, reshape_target, same_shape_given_size
+from opdef.passes.common.layout import compose, reshape_target, same_shape_given_size
 from opdef.passes.paddle.guards import reshape, transpose
 from opdef.rewrite import ANY, Builder, Match, NodeView, Pass, Refuse, Value, Where, rule
 
@@ -42,9 +42,28 @@ def reshaped(view: NodeView, source: Shape) -> Shape:
     )
 
 
+def _targets(*views: NodeView) -> list[list[int]]:
+    return [view.attr("shape") for view in views if view.type in _RESHAPES]
+
+
+def _runs_empty(*views: NodeView) -> bool:
+    return not any(0 in target and -1 in target for target in _targets(*views))
+
+
+def keeps_empty_sizes(*views: NodeView) -> bool:
+    """Whether an empty tensor comes out of these ops with the shape that `reshaped` gives.
+
+    For an empty input, Paddle reads each 0 of a target as the size 0, not as a copy. Where there is one,
+    that is the same, as it is the size that makes the tensor empty.
+    """
+    if views[0].input("X").meta.size or not _runs_empty(*views):
+        return True
+    return all(target.count(0) <= 1 for target in _targets(*views)[-1:])
+
+
 def _keeps_shape(m: Match) -> bool:
     source = named_shape(m.root.input("X"))
-    return same_shape_given_size(source, reshaped(m.root, source))
+    return same_shape_given_size(source, reshaped(m.root, source)) and keeps_empty_sizes(m.root)
 
 
 @rule(reshape(out=ANY), when=_keeps_shape)
@@ -60,7 +79,11 @@ def _ends(first: NodeView, second: NodeView) -> tuple[Shape, Shape]:
 undone = reshape(out=ANY)
 
 
-@rule(reshape(undone["Out"], ANY), when=lambda m: same_shape_given_size(*_ends(m[undone], m.root)))
+def _cancel(m: Match) -> bool:
+    return same_shape_given_size(*_ends(m[undone], m.root)) and keeps_empty_sizes(m[undone], m.root)
+
+
+@rule(reshape(undone["Out"], ANY), when=_cancel)
 def cancel_reshapes(m: Match, new: Builder) -> Value:
     return m[undone].input("X")
 
@@ -70,11 +93,13 @@ outer = reshape(inner["Out"], ANY)
 
 
 def _merged_target(m: Match) -> list[int] | None:
-    targets = [view.attr("shape") for view in (m[inner], m.root) if view.type in _RESHAPES]
-    if m.root.type in _RESHAPES and 0 not in targets[-1]:
-        return list(targets[-1])
-    empty_runs = not any(0 in target and -1 in target for target in targets)
-    return reshape_target(*_ends(m[inner], m.root), empty_runs=empty_runs)
+    pair, own = (m[inner], m.root), _targets(m.root)
+    if own and 0 not in own[0]:
+        return list(own[0])
+    target = reshape_target(*_ends(*pair), empty_runs=_runs_empty(*pair))
+    if target is None or [target] == own or not _runs_empty(*pair):
+        return target
+    return target if keeps_empty_sizes(*pair) and target.count(0) <= 1 else None
 
 
 @rule(outer, Where("one constant target gives the same shape in every run", _merged_target))

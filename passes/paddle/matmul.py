@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from opdef.graph.meta import Array
-from opdef.passes.algebra import scale_along, swaps_last_two
-from opdef.passes.paddle.affine import CHEAP_TO_CHANGE, Folding, Layer, is_cheap_to_change
-from opdef.passes.paddle.guards import WIDE_FLOATS, fits_attribute, scale, transpose
+from opdef.passes.common.affine import scale_weights
+from opdef.passes.common.constraints import WIDE
+from opdef.passes.common.layout import swaps_last_two
+from opdef.passes.paddle.affine import STORED_STATISTICS, Chain, add_offset, affine_channel, batch_norm
+from opdef.passes.paddle.guards import fits_attribute, scale, transpose, with_constant
 from opdef.rewrite import (
     ANY,
     FLOATS,
@@ -18,12 +19,11 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
+    Refuse,
     Satisfies,
     Tensor,
     Trigger,
     Value,
-    Where,
     kept,
     rule,
 )
@@ -48,10 +48,6 @@ def _is_transposed(view: NodeView, side: str) -> bool:
     return view.type in _FLAGS and bool(view.attr(_FLAGS[view.type][side]))
 
 
-def _scaled_columns(view: NodeView, gain: Array) -> Array:
-    return scale_along(view.const("Y"), gain, 0 if _is_transposed(view, "Y") else 1)
-
-
 _WEIGHTS = Trigger(Const(rank=2, dtype=FLOATS))
 linear = product(y=_WEIGHTS)
 flattening = OpCompat(
@@ -60,9 +56,34 @@ flattening = OpCompat(
     attrs={"y_num_col_dims": OneOf(1)} | kept("x_num_col_dims"),
     outputs={"Out": PRIVATE},
 )
-after_product = Folding(
-    "matmul", *(Layer(guard, "Out", "Y", lambda view: -1, _scaled_columns) for guard in (linear, flattening))
-)
+chain = Chain.after(linear["Out"] | flattening["Out"])
+
+
+def _fold(m: Match, new: Builder) -> Value:
+    layer = m[linear if linear in m else flattening]
+    whole = chain.merged(m, layer, -1)
+    weights = scale_weights(new, layer.input("Y"), whole.gain, 0 if _is_transposed(layer, "Y") else 1)
+    return chain.squeezed(m, new, add_offset(new, new.clone(layer, Y=weights), whole.offset))
+
+
+@rule(batch_norm(chain.end), STORED_STATISTICS, rounds=True)
+def fold_matmul_bn(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
+
+
+@rule(affine_channel(chain.end), rounds=True)
+def fold_matmul_affine_channel(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
+
+
+@rule(scale(chain.end, out=ANY), when=chain.saves_a_node, rounds=True)
+def fold_matmul_scale(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
+
+
+@rule(with_constant(chain.end, out=ANY), when=chain.saves_a_node, rounds=True)
+def fold_matmul_arithmetic(m: Match, new: Builder) -> Value:
+    return _fold(m, new)
 
 
 def _constant_side(view: NodeView) -> str | None:
@@ -73,28 +94,17 @@ def _takes_a_gain(view: NodeView) -> bool:
     return view.type == "matmul" or _constant_side(view) is not None
 
 
-def _absorbing(matmul: OpCompat, step: OpCompat) -> tuple[Where, ...]:
-    def is_cheap(m: Match) -> bool:
-        side = _constant_side(m[matmul])
-        return side is None or is_cheap_to_change(m[matmul].input(side))
-
-    def alpha_fits(m: Match) -> bool:
-        view = m[matmul]
-        dtype = view.output().meta.dtype
-        return bool(_constant_side(view)) or fits_attribute(view.attr("alpha") * m[step].attr("scale"), dtype)
-
-    return Where(CHEAP_TO_CHANGE, is_cheap), Where("alpha, with its 32 bits, can hold the gain", alpha_fits)
-
-
-def _with_gain(new: Builder, view: NodeView, step: NodeView) -> dict[str, Any]:
-    """The changes that multiply a product by a scale's gain."""
+def _with_gain(new: Builder, view: NodeView, step: NodeView, **changes: Any) -> Value:
+    """The product times a scale's gain, which goes into a constant operand or into alpha."""
     if side := _constant_side(view):
-        return {side: new.const(scale_along(view.const(side), step.const("scale")))}
-    return {"alpha": view.attr("alpha") * step.attr("scale")}
+        return new.clone(view, **changes, **{side: scale_weights(new, view.input(side), step.const("scale"))})
+    alpha = view.attr("alpha") * step.attr("scale")
+    if not fits_attribute(alpha, view.output().meta.dtype):
+        raise Refuse("alpha, with its 32 bits, cannot hold the gain")
+    return new.clone(view, **changes, alpha=alpha)
 
 
 any_product = product()
-gain_after = scale(any_product["Out"], bias=Trigger(OneOf(0.0)), out=ANY)
 
 
 def _is_left_to_this_rule(m: Match) -> bool:
@@ -102,45 +112,52 @@ def _is_left_to_this_rule(m: Match) -> bool:
     return _takes_a_gain(m[any_product]) and not (weights.is_const and weights.meta.rank == 2)
 
 
-@rule(gain_after, *_absorbing(any_product, gain_after), when=_is_left_to_this_rule)
+@rule(scale(any_product["Out"], bias=Trigger(OneOf(0.0)), out=ANY), when=_is_left_to_this_rule, rounds=True)
 def fold_matmul_gain(m: Match, new: Builder) -> Value:
-    return new.clone(m[any_product], **_with_gain(new, m[any_product], m.root))
+    return _with_gain(new, m[any_product], m.root)
 
 
-def _fold_scale(side: str) -> Rule:
-    gain = scale(Tensor(dtype=WIDE_FLOATS), bias=OneOf(0.0))
-    root = product(out=ANY).add_input(side, gain["Out"])
-
-    def body(m: Match, new: Builder) -> Value:
-        return new.clone(m.root, **{side: m[gain].input("X")}, **_with_gain(new, m.root, m[gain]))
-
-    name = f"fold_scale_matmul_{side.lower()}"
-    return Rule(name, root, body, _absorbing(root, gain), lambda m: _takes_a_gain(m.root))
+gain = scale(Tensor(dtype=WIDE), bias=OneOf(0.0))
 
 
-def _swaps_last_two(axes: Any) -> bool:
-    return isinstance(axes, list) and swaps_last_two(axes)
+@rule(product(x=gain["Out"], out=ANY), when=lambda m: _takes_a_gain(m.root), rounds=True)
+def fold_scale_matmul_x(m: Match, new: Builder) -> Value:
+    return _with_gain(new, m.root, m[gain], X=m[gain].input("X"))
 
 
-_LAST_TWO = Trigger(Satisfies("an exchange of the last two axes", _swaps_last_two))
+@rule(product(y=gain["Out"], out=ANY), when=lambda m: _takes_a_gain(m.root), rounds=True)
+def fold_scale_matmul_y(m: Match, new: Builder) -> Value:
+    return _with_gain(new, m.root, m[gain], Y=m[gain].input("X"))
 
 
-def _fold_transpose(side: str) -> Rule:
-    swap = transpose(MATRICES, _LAST_TWO, out=ANY)
-    # Paddle's kernels disagree on what the flags mean beside a 1-D operand.
-    root = product(out=ANY).add_input(side, swap["Out"]).add_input(_OTHER[side], MATRICES)
+LAST_TWO = Trigger(
+    Satisfies(
+        "an exchange of the last two axes", lambda axes: isinstance(axes, list) and swaps_last_two(axes)
+    )
+)
+swap = transpose(MATRICES, LAST_TWO, out=ANY)
 
-    def body(m: Match, new: Builder) -> Value:
-        flag = {_FLAGS[m.root.type][side]: not _is_transposed(m.root, side)}
-        return new.clone(m.root, **{side: m[swap].input("X")}, **flag)
 
-    return Rule(f"fold_transpose_matmul_{side.lower()}", root, body)
+def _with_flag(m: Match, new: Builder, side: str) -> Value:
+    flag = {_FLAGS[m.root.type][side]: not _is_transposed(m.root, side)}
+    return new.clone(m.root, **{side: m[swap].input("X")}, **flag)
+
+
+# Paddle's kernels disagree on what the flags mean beside a 1-D operand. A flag changes the order of the sum.
+@rule(product(swap["Out"], MATRICES, ANY), rounds=True)
+def fold_transpose_matmul_x(m: Match, new: Builder) -> Value:
+    return _with_flag(m, new, "X")
+
+
+@rule(product(MATRICES, swap["Out"], ANY), rounds=True)
+def fold_transpose_matmul_y(m: Match, new: Builder) -> Value:
+    return _with_flag(m, new, "Y")
 
 
 of_matrices = product(MATRICES, MATRICES)
 
 
-@rule(transpose(of_matrices["Out"], _LAST_TWO, out=ANY))
+@rule(transpose(of_matrices["Out"], LAST_TWO, out=ANY), rounds=True)
 def fold_matmul_transpose(m: Match, new: Builder) -> Value:
     view = m[of_matrices]
     flags = {_FLAGS[view.type][side]: not _is_transposed(view, other) for side, other in _OTHER.items()}
@@ -150,11 +167,9 @@ def fold_matmul_transpose(m: Match, new: Builder) -> Value:
 PASS = Pass(
     "matmul",
     [
-        *after_product.rules(),
-        fold_matmul_gain,
-        *map(_fold_scale, "XY"),
-        *map(_fold_transpose, "XY"),
-        fold_matmul_transpose,
+        fold_matmul_bn, fold_matmul_affine_channel, fold_matmul_scale, fold_matmul_arithmetic,
+        fold_matmul_gain, fold_scale_matmul_x, fold_scale_matmul_y, fold_transpose_matmul_x,
+        fold_transpose_matmul_y, fold_matmul_transpose,
     ],
     "Fold scales, batch_norm and transposes into a matrix product.",
-)
+)  # fmt: skip

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from opdef.graph.meta import Shape
-from opdef.passes.algebra import PixelMove, pixel_move
-from opdef.passes.paddle.guards import WIDE_FLOATS, reshape, transpose, unary
-from opdef.passes.paddle.layout import named_shape, reshaped
+from opdef.passes.common.constraints import WIDE
+from opdef.passes.common.layout import PixelMove, pixel_move
+from opdef.passes.paddle.guards import reshape, transpose, unary
+from opdef.passes.paddle.layout import keeps_empty_sizes, named_shape, reshaped
 from opdef.rewrite import (
     ANY,
     KNOWN,
@@ -30,7 +31,7 @@ _AS_NCHW: dict[tuple[int, ...], tuple[int, ...]] = {
     (0, 1, 3, 5, 2, 4): (0, 5, 1, 2, 3, 4),
 }
 
-split = reshape(Trigger(Tensor(rank=4)) & Tensor(dtype=WIDE_FLOATS))
+split = reshape(Trigger(Tensor(rank=4)) & Tensor(dtype=WIDE))
 moved = transpose(split["Out"] & Trigger(Tensor(rank=6)))
 joined = reshape(moved["Out"], Trigger(Tensor(rank=4)))
 
@@ -50,7 +51,11 @@ def _move(m: Match) -> tuple[PixelMove, str] | None:
     return next(((move, layout) for layout, move in forms.items() if move and move.order == "CRD"), None)
 
 
-@rule(joined, Where("it moves square blocks in the order that Paddle's op does", _move))
+@rule(
+    joined,
+    Where("it moves square blocks in the order that Paddle's op does", _move),
+    Where("an empty tensor gets the same shape", lambda m: keeps_empty_sizes(m[split], m.root)),
+)
 def fuse_pixel_shuffle(m: Match, new: Builder) -> Value | None:
     if (found := _move(m)) is None:
         return None

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from opdef.passes.algebra import Affine, narrow
-from opdef.passes.paddle.affine import affine_of, cancels_little
+from opdef.passes.common.affine import Affine, narrow
+from opdef.passes.common.constraints import WIDE
+from opdef.passes.common.zeros import zero_sign_is_unseen
+from opdef.passes.paddle.affine import affine_of
 from opdef.passes.paddle.guards import (
-    CONSTANTS_FIT,
     MODERATE,
-    WIDE_FLOATS,
     binary,
     fits_attribute,
     is_uniform,
@@ -24,6 +24,7 @@ from opdef.rewrite import (
     Const,
     Match,
     Pass,
+    Refuse,
     Satisfies,
     Tensor,
     Trigger,
@@ -32,7 +33,7 @@ from opdef.rewrite import (
     rule,
 )
 
-FLOAT = Tensor(dtype=WIDE_FLOATS)
+FLOAT = Tensor(dtype=WIDE)
 ONE_NUMBER = Trigger(Const() & Satisfies("one number, repeated", lambda y: is_uniform(y.const)))
 
 
@@ -43,76 +44,80 @@ def _emit(new: Builder, x: Value, step: Affine) -> Value:
     return new.op("scale", {"X": x}, {"scale": gain, "bias": offset, "bias_after_scale": after})
 
 
-def _is_exactly_a_scale(m: Match) -> bool:
-    step = affine_of(m.root)
+def _is_a_scale(m: Match) -> bool:
+    step, layer = affine_of(m.root), m.root.input("X").producer
     gain, offset = step.gain.flat[0], step.offset.flat[0]
+    if offset and step.offset.size > 1 and layer and layer.has("convolution", "product"):
+        return False  # Paddle fuses a bias into its layer, but not a scale
     # Any other reciprocal is rounded, so that floor(x / 7) could change.
     divides_exactly = m.root.type != "elementwise_div" or abs(math.frexp(gain)[0]) == 0.5
     return divides_exactly and fits_attribute([gain, offset], np.float64)
 
 
-@rule(with_constant(Trigger(FLOAT), out=ANY).add_input("Y", ONE_NUMBER), when=_is_exactly_a_scale)
+def _adds_zero(m: Match) -> bool:
+    """A scale always adds its bias, and adding 0.0 turns -0.0 into 0.0."""
+    return not affine_of(m.root).offset.any()
+
+
+@rule(
+    with_constant(Trigger(FLOAT), out=ANY).add_input("Y", ONE_NUMBER),
+    zero_sign_is_unseen(_adds_zero),
+    when=_is_a_scale,
+    rounds=_adds_zero,
+)
 def arithmetic_to_scale(m: Match, new: Builder) -> Value:
     return _emit(new, m.root.input("X"), affine_of(m.root))
 
 
-def _is_exactly_an_exponent(m: Match) -> bool:
-    return placed_constant(m.root) is not None and fits_attribute(m.root.const("Y").flat[0], np.float64)
+def _is_a_factor(m: Match) -> bool:
+    """Paddle's pow drops the sign of -inf and of -0.0 under an odd exponent, and elementwise_pow keeps it."""
+    exponent = m.root.const("Y").flat[0]
+    is_signless = fits_attribute(exponent, np.float64) and (exponent % 2 != 1 or exponent == 1)
+    return is_signless and placed_constant(m.root) is not None
 
 
-@rule(binary("pow", Trigger(FLOAT), ONE_NUMBER, ANY, KNOWN), when=_is_exactly_an_exponent)
+@rule(binary("pow", Trigger(FLOAT), ONE_NUMBER, ANY, KNOWN), when=_is_a_factor, rounds=True)
 def elementwise_pow_to_pow(m: Match, new: Builder) -> Value:
     return new.op("pow", {"X": m.root.input("X")}, {"factor": m.root.const("Y").flat[0]})
 
 
 first = scale(FLOAT)
-second = scale(first["Out"], MODERATE, out=ANY)
 
 
-def _merged(m: Match) -> Affine:
-    return affine_of(m[first]).then(affine_of(m.root))
-
-
-@rule(
-    second,
-    Where(
-        "the offsets do not nearly cancel", lambda m: cancels_little(affine_of(m[first]), affine_of(m.root))
-    ),
-    Where(
-        "32-bit attributes can hold the merged scale and bias",
-        lambda m: fits_attribute([_merged(m).gain, _merged(m).offset], m[first].input("X").meta.dtype),
-    ),
-)
+@rule(scale(first["Out"], MODERATE, out=ANY), rounds=True)
 def merge_scales(m: Match, new: Builder) -> Value:
-    return _emit(new, m[first].input("X"), _merged(m))
+    x = m[first].input("X")
+    both = affine_of(m[first]).then(affine_of(m.root), np.dtype(x.meta.dtype))
+    if not fits_attribute([both.gain, both.offset], x.meta.dtype):
+        raise Refuse("32-bit attributes cannot hold the merged scale and bias")
+    return _emit(new, x, both)
 
 
 earlier = with_constant(FLOAT, ("add", "mul"))
-later = with_constant(earlier["Out"], ("add", "mul"), out=ANY)
 
 
 def _grows_no_constant(m: Match) -> bool:
-    shapes = [affine_of(view).gain.shape for view in (m[earlier], m.root)]
+    shapes = [np.broadcast(step.gain, step.offset).shape for step in map(affine_of, (m[earlier], m.root))]
     return math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes))
 
 
 def _stays_moderate(m: Match) -> bool:
-    steps = affine_of(m[earlier]), affine_of(m.root)
-    sizes = (np.abs(step.gain) for step in steps)
-    return cancels_little(*steps) and all(((s == 0) | ((s > 1e-12) & (s < 1e12))).all() for s in sizes)
+    gains = (np.abs(affine_of(view).gain) for view in (m[earlier], m.root))
+    return all(((gain == 0) | ((gain > 1e-12) & (gain < 1e12))).all() for gain in gains)
 
 
 @rule(
-    later,
-    CONSTANTS_FIT,
+    with_constant(earlier["Out"], ("add", "mul"), out=ANY),
     Where("the merged constant is no larger than either of the two", _grows_no_constant),
-    Where("the constants neither nearly cancel nor risk overflow", _stays_moderate),
+    Where("the factors do not risk overflow or underflow", _stays_moderate),
     when=lambda m: m.root.type == m[earlier].type,
+    rounds=True,
 )
 def merge_arithmetic(m: Match, new: Builder) -> Value:
-    both, x = affine_of(m[earlier]).then(affine_of(m.root)), m[earlier].input("X")
-    constant = narrow(both.offset if m.root.type == "elementwise_add" else both.gain, m.root.const("Y").dtype)
-    return new.op(m.root.type, {"X": x, "Y": new.const(constant)}, {"axis": -1})
+    dtype = m.root.const("Y").dtype
+    both = affine_of(m[earlier]).then(affine_of(m.root), dtype)
+    constant = narrow(both.offset if m.root.type == "elementwise_add" else both.gain, dtype)
+    return new.op(m.root.type, {"X": m[earlier].input("X"), "Y": new.const(constant)}, {"axis": -1})
 
 
 PASS = Pass(

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdef.graph.meta import Array
+from opdef.passes.common.branches import inline_branch
+from opdef.passes.common.constraints import CONSTANT, SINGLE
 from opdef.passes.paddle.guards import TENSOR, fits_attribute
 from opdef.rewrite import (
     ABSENT,
@@ -16,10 +18,9 @@ from opdef.rewrite import (
     OneOf,
     OpCompat,
     Pass,
-    Rule,
+    Refuse,
     Trigger,
     Value,
-    Where,
     kept,
     rule,
 )
@@ -88,41 +89,59 @@ def _target(m: Match) -> list[int] | None:
     return [size or -1 for size in known] if all(size is None or 0 < size < 2**31 for size in known) else None
 
 
-def _infer_size(m: Match, new: Builder) -> Value:
-    return new.clone(m.root, Shape=None, ShapeTensor=None, shape=_target(m))
+@rule(listed, when=_target)
+def infer_reshape_size(m: Match, new: Builder) -> Value:
+    return new.clone(m.root, ShapeTensor=None, shape=_target(m))
 
 
-def _to_attributes(op: str, *others: str, **stand_ins: Sequence[str]) -> Rule:
-    """`stand_ins` has the inputs that replace each attribute at run time; `others` are the other items."""
+@rule(stacked, when=_target)
+def infer_stacked_reshape_size(m: Match, new: Builder) -> Value:
+    return new.clone(m.root, Shape=None, shape=_target(m))
 
-    def settings(m: Match) -> dict[str, tuple[str, Array]]:
-        found = {}
-        for name, slots in stand_ins.items():
-            # A node with two inputs for one setting is left to the executor to settle.
-            given = [slot for slot in slots if m.root.has(slot)]
-            values = m.root.all_inputs(given[0]) if len(given) == 1 else ()
-            arrays = [data.ravel() for value in values if (data := value.const) is not None and data.size]
-            if not arrays or len(arrays) != len(values):
-                continue
-            # Paddle reads one number from each member of a list.
-            if not m.root.schema.items["inputs", given[0]].variadic or all(one.size == 1 for one in arrays):
-                found[name] = given[0], np.concatenate(arrays)
-        return found
 
-    def fit(m: Match) -> bool:
-        types = {name: m.root.schema.items["attrs", name].type for name in stand_ins}
-        return all(_holds(types[name], numbers) for name, (_, numbers) in settings(m).items())
+# The inputs that stand in for each attribute at run time.
+_STAND_INS = {
+    "scale": {"scale": ["ScaleTensor"]},
+    "pow": {"factor": ["FactorTensor"]},
+    "clip": {"min": ["Min"], "max": ["Max"]},
+    "concat": {"axis": ["AxisTensor"]},
+    "reshape2": {"shape": ["Shape", "ShapeTensor"]},
+    "unsqueeze2": {"axes": ["AxesTensor", "AxesTensorList"]},
+    "expand_v2": {"shape": ["Shape", "expand_shapes_tensor"]},
+    "tile": {"repeat_times": ["RepeatTimes", "repeat_times_tensor"]},
+    "slice": {"starts": ["StartsTensor", "StartsTensorList"], "ends": ["EndsTensor", "EndsTensorList"]},
+}
 
-    def body(m: Match, new: Builder) -> Value:
-        changes: dict[str, object] = {}
-        for name, (slot, numbers) in settings(m).items():
-            changes |= {slot: None, name: numbers.tolist()}
-        return new.clone(m.root, **changes)
 
-    names = (*others, *stand_ins, *(slot for slots in stand_ins.values() for slot in slots))
-    guard = OpCompat(op, attrs=kept(*names), outputs={"Out": ANY})
-    where = Where("32-bit attributes can hold the values exactly", fit)
-    return Rule(f"set_{op}_attributes", guard, body, (where,), settings)
+def _settable(op: str, *others: str) -> OpCompat:
+    """`others` are the op's items besides those in `_STAND_INS`."""
+    names = (name for attribute, slots in _STAND_INS[op].items() for name in (attribute, *slots))
+    return OpCompat(op, attrs=kept(*others, *names), outputs={"Out": ANY})
+
+
+def _constant_settings(m: Match) -> dict[str, tuple[str, Array]]:
+    """For each attribute that a constant input replaces, that input and its numbers."""
+    found = {}
+    for name, slots in _STAND_INS[m.root.type].items():
+        # A node with two inputs for one setting is left to the executor to settle.
+        given = [slot for slot in slots if m.root.has(slot)]
+        values = m.root.all_inputs(given[0]) if len(given) == 1 else ()
+        arrays = [data.ravel() for value in values if (data := value.const) is not None and data.size]
+        if not arrays or len(arrays) != len(values):
+            continue
+        # Paddle reads one number from each member of a list.
+        if not m.root.schema.items["inputs", given[0]].variadic or all(one.size == 1 for one in arrays):
+            found[name] = given[0], np.concatenate(arrays)
+    return found
+
+
+def _with_attributes(m: Match, new: Builder) -> Value:
+    changes: dict[str, object] = {}
+    for name, (slot, numbers) in _constant_settings(m).items():
+        if not _holds(m.root.schema.items["attrs", name].type, numbers):
+            raise Refuse(f"a 32-bit attribute cannot hold {name} exactly")
+        changes |= {slot: None, name: numbers.tolist()}
+    return new.clone(m.root, **changes)
 
 
 def _holds(attribute_type: str, numbers: Array) -> bool:
@@ -133,34 +152,68 @@ def _holds(attribute_type: str, numbers: Array) -> bool:
     return numbers.dtype.kind in "if" and fits_attribute(numbers, np.float64)
 
 
-def _either(stem: str) -> tuple[str, str]:
-    return f"{stem}Tensor", f"{stem}TensorList"
+@rule(_settable("scale", "X", "BiasTensor", "bias", "bias_after_scale"), when=_constant_settings)
+def set_scale_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("pow", "X"), when=_constant_settings)
+def set_pow_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("clip", "X"), when=_constant_settings)
+def set_clip_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("concat", "X"), when=_constant_settings)
+def set_concat_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("reshape2", "X"), when=_constant_settings)
+def set_reshape2_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("unsqueeze2", "X"), when=_constant_settings)
+def set_unsqueeze2_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("expand_v2", "X"), when=_constant_settings)
+def set_expand_v2_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("tile", "X"), when=_constant_settings)
+def set_tile_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+@rule(_settable("slice", "Input", "axes", "infer_flags", "decrease_axis"), when=_constant_settings)
+def set_slice_attributes(m: Match, new: Builder) -> Value:
+    return _with_attributes(m, new)
+
+
+branch = OpCompat(
+    "if", inputs={"cond": CONSTANT & SINGLE}, attrs={"then": ANY, "else": ANY}, outputs={"out": ANY}
+)
+
+
+@rule(branch)
+def inline_constant_if(m: Match, new: Builder) -> dict[Value, Value]:
+    return inline_branch(m, new, "then" if m.root.const("cond").item() else "else")
 
 
 PASS = Pass(
     "settings",
     [
-        fold_shape,
-        fold_shape_slice,
-        _to_attributes("scale", "X", "BiasTensor", "bias", "bias_after_scale", scale=["ScaleTensor"]),
-        _to_attributes("pow", "X", factor=["FactorTensor"]),
-        _to_attributes("clip", "X", min=["Min"], max=["Max"]),
-        _to_attributes("concat", "X", axis=["AxisTensor"]),
-        _to_attributes("reshape2", "X", shape=["Shape", "ShapeTensor"]),
-        _to_attributes("unsqueeze2", "X", axes=_either("Axes")),
-        _to_attributes("expand_v2", "X", shape=["Shape", "expand_shapes_tensor"]),
-        _to_attributes("tile", "X", repeat_times=["RepeatTimes", "repeat_times_tensor"]),
-        _to_attributes(
-            "slice",
-            "Input",
-            "axes",
-            "infer_flags",
-            "decrease_axis",
-            starts=_either("Starts"),
-            ends=_either("Ends"),
-        ),
-        Rule("infer_reshape_size", listed, _infer_size, when=_target),
-        Rule("infer_stacked_reshape_size", stacked, _infer_size, when=_target),
+        fold_shape, fold_shape_slice, set_scale_attributes, set_pow_attributes, set_clip_attributes,
+        set_concat_attributes, set_reshape2_attributes, set_unsqueeze2_attributes, set_expand_v2_attributes,
+        set_tile_attributes, set_slice_attributes, infer_reshape_size, infer_stacked_reshape_size,
+        inline_constant_if,
     ],
-    "Fold shapes whose sizes are fixed, and turn constant tensor settings into attributes.",
-)
+    "Fold fixed sizes, turn constant tensor settings into attributes, and inline an `if` on a constant.",
+)  # fmt: skip

@@ -40,7 +40,7 @@ def test_integer_clamps():
 @pytest.mark.parametrize("axis", ["", "<axis = 0>", "<axis = 1>"])
 def test_log_softmax_keeps_the_meaning_of_axis(opset, axis):
     model = graph("float[2,3,4] x", f"t = Softmax{axis}(x) y = Log(t)", opset=opset)
-    assert Optimised(model).ops == ["LogSoftmax"]
+    assert Optimised(model, passes="softmax_log").ops == ["LogSoftmax"]
 
 
 @pytest.mark.parametrize(
@@ -49,12 +49,15 @@ def test_log_softmax_keeps_the_meaning_of_axis(opset, axis):
 def test_a_softmax_that_is_made_to_underflow_keeps_its_log(logits):
     body = f"u = {logits} v = Transpose(u) t = Softmax(v) y = Log(t)"
     model = graph("float[2,3] x", body, large=1000.0, small=1e-3, mask=[0, -1e9, 0.0], w=weights(3, 3) * 99)
-    assert "underflow" in Optimised(model).refusals
+    assert "underflow" in Optimised(model, passes="softmax_log").refusals
 
 
 @pytest.mark.parametrize("logits", ["u = Transpose(x)", "v = Exp(x) u = Tanh(v)"])
 def test_logits_that_the_model_does_not_enlarge_are_fused(logits):
-    assert Optimised(graph("float[2,3] x", f"{logits} t = Softmax(u) y = Log(t)")).ops[-1] == "LogSoftmax"
+    assert (
+        Optimised(graph("float[2,3] x", f"{logits} t = Softmax(u) y = Log(t)"), passes="softmax_log").ops[-1]
+        == "LogSoftmax"
+    )
 
 
 GELU = {"root": math.sqrt(2), "inverse": math.sqrt(0.5), "one": 1.0, "half": 0.5, "three": 3.0,

@@ -78,13 +78,20 @@ def test_half_precision_weights_are_not_rounded_again():
     assert "W is float16" in result.refusals
 
 
-@pytest.mark.parametrize(
-    ("size", "second", "folds"), [(4, "Neg(u)", 1), (600, "Neg(u)", 0), (600, "Mul(u, j)", 2)]
-)
-def test_large_shared_weights_are_copied_only_if_every_user_folds(size, second, folds):
-    body = f"t = MatMul(x, w) u = MatMul(z, w) y = Mul(t, k) y2 = {second}"
-    model = graph(f"float[1,{size}] x, float[1,{size}] z", body, w=weights(size, size) / size, k=2.0, j=3.0)
+@pytest.mark.parametrize(("size", "folds"), [(4, 1), (600, 0)])
+def test_large_shared_weights_are_not_copied(size, folds):
+    body = "t = MatMul(x, w) u = MatMul(z, w) y = Mul(t, k) y2 = Neg(u)"
+    model = graph(f"float[1,{size}] x, float[1,{size}] z", body, w=weights(size, size) / size, k=2.0)
     assert Optimised(model).rules.count("fold_matmul_mul") == folds
+
+
+@pytest.mark.parametrize("layer", ["Conv(x, w)", "Conv(x, w, o)", "ConvTranspose(x, w, o)"])
+def test_a_half_precision_batch_norm_folds(layer):
+    constants = {
+        name: array.astype("float16") for name, array in (NORM | {"w": weights(4, 4, 2) / 8}).items()
+    }
+    model = graph("float16[N,4,5] x", f"t = {layer} y = BatchNormalization(t, s, o, m, v)", **constants)
+    assert len(Optimised(model, tolerance=5e-3).ops) == 1
 
 
 def test_statistics_that_a_training_batch_norm_updates_are_not_constant():

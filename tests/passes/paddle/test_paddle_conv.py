@@ -6,6 +6,7 @@ from opdef.passes import builtin_passes, find_passes
 from opdef.rewrite import apply_passes
 from opdef.runtime.paddle_engine import PaddleSession
 from support.paddle_models import legacy_model, op, to_pir, while_
+from support.paddle_oracle import run_in_paddle
 from support.paddle_rewrites import batch_norm, binary, normal, number, optimise, optimise_file, statistics
 
 # Every axis has the same size, so a fold along the wrong one still runs.
@@ -93,11 +94,39 @@ def test_paddles_default_passes_run_the_folded_model(tmp_path, layout, pir):
     assert bias in [weight.meta.shape for weight in model.graph.weights]
 
 
-@pytest.mark.parametrize(("batch", "bias"), [(1, (1, 4, 1, 1)), (2, (4, 1, 1))])
-def test_a_pir_bias_has_a_batch_axis_only_where_that_costs_nothing(tmp_path, batch, bias):
-    optimise(tmp_path, [conv(), batch_norm("c", "y")], X[:batch], WEIGHTS, dynamic=())
-    (path,) = tmp_path.rglob("optimised.json")
-    assert bias in [weight.meta.shape for weight in opdef.load(path).graph.weights]
+@pytest.mark.parametrize(
+    ("source", "target", "batch", "bias"),
+    [
+        *[(source, "pdmodel", batch, (4,)) for source in ("pdmodel", "pir") for batch in (1, -1)],
+        *[(source, "pir", 1, (1, 4, 1, 1)) for source in ("pdmodel", "pir")],
+        *[(source, "pir", batch, None) for source in ("pdmodel", "pir") for batch in (2, -1)],
+    ],
+)
+def test_a_batch_norm_folds_only_into_a_bias_that_is_fast_in_the_saved_format(
+    tmp_path, source, target, batch, bias
+):
+    path = legacy_model(
+        tmp_path, [conv(), batch_norm("c", "y")], {"x": ([batch, 4, 4, 4], "float32")}, WEIGHTS
+    )
+    model = opdef.load(to_pir(path) if source == "pir" else path)
+    model = apply_passes(model, builtin_passes("paddle"), format=target).model
+    *_, last = model.graph
+    assert (last.inputs["Y"][0].meta.shape if bias else last.type) == (bias or "batch_norm")
+    saved, inputs = (
+        opdef.save(model, tmp_path / ("a.json" if target == "pir" else "a.pdmodel")),
+        {"x": X[: abs(batch)]},
+    )
+    (actual,), (expected,) = (run_in_paddle(one, inputs).values() for one in (saved, path))
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 1), (1, 4, 1, 1)])
+def test_a_bias_keeps_its_shape_in_pir_and_becomes_a_vector_in_a_pdmodel(tmp_path, shape):
+    ops = [conv(), binary("add", "c", "k", "d"), batch_norm("d", "y")]
+    optimise(tmp_path, ops, X, WEIGHTS | {"k": normal(*shape)})
+    for name, bias in (("optimised.pdmodel", (4,)), ("optimised.json", shape)):
+        *_, last = opdef.load(next(tmp_path.rglob(name))).graph
+        assert last.inputs["Y"][0].meta.shape == bias
 
 
 def test_float64_keeps_its_precision(tmp_path):
@@ -108,11 +137,11 @@ def test_float64_keeps_its_precision(tmp_path):
 
 def test_batch_norm_without_scale_or_bias(tmp_path):
     # Only PIR can say this: Paddle crashes on it in the legacy format.
-    model = opdef.load(legacy_model(tmp_path, [conv(), batch_norm("c", "y")], {"x": X}, WEIGHTS))
+    model = opdef.load(legacy_model(tmp_path, [conv(), batch_norm("c", "y")], {"x": X[:1]}, WEIGHTS))
     *_, norm = model.graph
     for slot in ("Scale", "Bias"):
         del norm.inputs.pop(slot)[0].users[norm]
-    result = optimise_file(opdef.save(model, tmp_path / "bare.json"), {"x": X})
+    result = optimise_file(opdef.save(model, tmp_path / "bare.json"), {"x": X[:1]})
     assert result.ops == ["conv2d", "elementwise_add"]
 
 

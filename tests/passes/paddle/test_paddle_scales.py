@@ -55,7 +55,7 @@ def test_arithmetic_that_is_not_exactly_a_scale_stays(tmp_path, name, x, constan
 
 def test_a_product_keeps_the_sign_of_zero(tmp_path):
     ops = [op("relu", "x", "r"), binary("mul", "r", "k", "n"), op("reciprocal", "n", "y")]
-    assert optimise(tmp_path, ops, X, {"k": number(-2)}).ops == ["relu", "scale", "reciprocal"]
+    assert optimise(tmp_path, ops, X, {"k": number(-2)}).ops == ["relu", "elementwise_mul", "reciprocal"]
 
 
 @pytest.mark.parametrize("name", ["add", "mul"])

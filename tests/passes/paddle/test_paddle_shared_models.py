@@ -12,7 +12,7 @@ from support.paddle_oracle import run_in_paddle
 from support.shared import SHARED, needs_shared
 
 FOLDERS = sorted(path.parent for path in SHARED.glob("paddle/*/*/outputs.npz"))
-BATCH_NORMS = {"ocr_cls.legacy": 35, "ocr_det.legacy": 49, "textline.pir": 27}
+BATCH_NORMS = {"ocr_cls.legacy": 35, "ocr_det.legacy": 49}
 
 
 @needs_shared

@@ -1,103 +1,10 @@
-"""Arithmetic that the passes of both dialects share. It knows arrays and shapes, and nothing of graphs."""
+"""Arithmetic on shapes and permutations, for the rules that merge reshapes and transpositions."""
 
-from __future__ import annotations
-
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-
-from opdef.graph.meta import Array, Dim, Shape
-from opdef.rewrite import Refuse
-
-
-def narrow(exact: ArrayLike, dtype: DTypeLike) -> Array:
-    """Round to the model's dtype. Refuses what is not finite there, since folding would spread it."""
-    with np.errstate(all="ignore"):
-        rounded = np.asarray(exact).astype(dtype, copy=False)
-    if rounded.size and not (np.isfinite(rounded.min()) and np.isfinite(rounded.max())):
-        raise Refuse(f"the folded constant would not be finite in {rounded.dtype}")
-    return rounded
-
-
-@dataclass(frozen=True)
-class Affine:
-    """`x * gain + offset` for each channel, as float64 vectors. `narrow` either one before storing it."""
-
-    gain: Array
-    offset: Array
-
-    @classmethod
-    def of_batch_norm(cls, scale: Array, bias: Array, mean: Array, variance: Array, epsilon: float) -> Affine:
-        with np.errstate(all="ignore"):
-            gain = scale.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
-            return cls(gain, bias.astype(np.float64) - mean.astype(np.float64) * gain)
-
-    @classmethod
-    def scaling(cls, gain: Array) -> Affine:
-        return cls(gain.astype(np.float64), np.zeros(gain.shape))
-
-    @classmethod
-    def shifting(cls, offset: Array) -> Affine:
-        return cls(np.ones(offset.shape), offset.astype(np.float64))
-
-    def __call__(self, bias: Array | None) -> Array:
-        """The bias, in float64, that a layer needs once this map is folded into it."""
-        with np.errstate(all="ignore"):
-            return self.offset if bias is None else bias.astype(np.float64) * self.gain + self.offset
-
-    def then(self, later: Affine) -> Affine:
-        with np.errstate(all="ignore"):
-            return Affine(self.gain * later.gain, later(self.offset))
-
-
-def varies_only_along(shape: Sequence[int], rank: int, axis: int, channels: int) -> bool:
-    """Whether a constant, aligned on the right with a tensor of `rank`, is per channel and grows nothing."""
-    if len(shape) > rank:
-        return False
-    return all(
-        size == 1 or (at, size) == (axis % rank, channels) for at, size in enumerate(shape, rank - len(shape))
-    )
-
-
-def per_channel(constant: Array, rank: int, axis: int, channels: int) -> Array | None:
-    """A broadcast constant as one number for each channel, or None unless `varies_only_along` holds."""
-    if not varies_only_along(constant.shape, rank, axis, channels):
-        return None
-    return np.broadcast_to(constant.reshape(-1), (channels,))
-
-
-def scale_along(weights: Array, gain: Array, axis: int = 0) -> Array:
-    """Fold a gain into weights whose `axis` is the output channel: 0 for a filter, -1 for a matrix."""
-    shape = [1] * weights.ndim
-    shape[axis] = gain.size
-    return _scaled(weights, gain.reshape(shape))
-
-
-def scale_transposed_filter(weights: Array, gain: Array, groups: int) -> Array:
-    """Fold a gain into a transposed convolution's filter, [inputs, outputs / groups, *kernel]."""
-    inputs, outputs, *kernel = weights.shape
-    grouped = weights.reshape(groups, inputs // groups, outputs, math.prod(kernel))
-    return _scaled(grouped, gain.reshape(groups, 1, outputs, 1)).reshape(weights.shape)
-
-
-def _scaled(weights: Array, gain: Array) -> Array:
-    if (gain == 1).all():
-        return weights
-    scaled = np.empty(weights.shape, weights.dtype)
-    # NumPy multiplies in float64 a buffer at a time, so there is one rounding and no wide copy.
-    with np.errstate(all="ignore"):
-        np.multiply(weights, gain, out=scaled, dtype=np.float64, casting="unsafe")
-    if scaled.dtype == np.float16 and scaled.size:
-        within = tuple(axis for axis, size in enumerate(gain.shape) if size == 1)
-        before, after = (np.abs(array).max(within, keepdims=True) for array in (weights, scaled))
-        if ((after < np.finfo(np.float16).tiny) & (after < before) & (gain != 0)).any():
-            raise Refuse("the folded weights would underflow in float16")
-    return narrow(scaled, scaled.dtype)
+from opdef.graph.meta import Dim, Shape
 
 
 def compose(first: Sequence[int], second: Sequence[int]) -> list[int]:
