@@ -84,6 +84,10 @@ class Dialect(ABC):
     def declare_shapes(self, model: Model) -> None:  # noqa: B027
         """Make the file declare the shapes that inference has found, where the writer would not."""
 
+    def advice(self, model: Model, format: str) -> list[str]:
+        """What a user should know before running an optimised model that is saved in this format."""
+        return []
+
     def engine_has(self, node: Node) -> bool:
         """Whether its engine registers this op, though the registry lacks it."""
         return False

@@ -135,7 +135,7 @@ class _Manager:
         while done != len(self.outcome.rewrites):
             done = len(self.outcome.rewrites)
             del self.outcome.refusals[earlier:]
-            self.workspace.magnifiers.clear()
+            self.workspace.start_sweep()
             self.sweep(self.model.graph, None)
 
     def sweep(self, graph: Graph, outer: Scope | None) -> None:
@@ -175,9 +175,11 @@ class _Manager:
     def try_rule(
         self, owner: Pass, rule: Rule, node: Node, scope: Scope, memo: dict[Any, Any]
     ) -> Node | None:
-        reasons = []
+        reasons, workspace = [], self.workspace
         for bindings in bind_roots(rule.roots, node, scope):
-            match = Match(bindings, self.model, memo, self.workspace.weights_fixed, self.workspace.format)
+            match = Match(
+                bindings, self.model, memo, workspace.weights_fixed, workspace.format, workspace.sizes
+            )
             if not _is_wanted(rule, match):
                 continue
             if reason := objection(match, rule.where):

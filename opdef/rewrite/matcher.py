@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from opdef.graph import Model, Node, Value
+from opdef.infermeta.sizes import Assume, Sizes
 from opdef.rewrite.constraints import Bindings
 from opdef.rewrite.errors import Refuse
 from opdef.rewrite.guard import Guard
@@ -18,7 +19,7 @@ from opdef.rewrite.view import NodeView
 class Match:
     """`match[guard]` is the node that a guard matched, and `guard in match` tells between alternatives."""
 
-    __slots__ = ("bindings", "format", "memo", "model", "root", "weights_fixed")
+    __slots__ = ("_sizes", "bindings", "format", "memo", "model", "root", "weights_fixed")
 
     def __init__(
         self,
@@ -27,6 +28,7 @@ class Match:
         memo: dict[Any, Any],
         weights_fixed: bool = False,
         format: str = "",
+        sizes: Sizes | None = None,
     ) -> None:
         self.bindings = bindings
         self.root: NodeView = next(iter(bindings.values()))
@@ -37,6 +39,12 @@ class Match:
         self.memo = memo
         # Whether the model lacks its weights file, so that no constant can be added.
         self.weights_fixed = weights_fixed
+        self._sizes = sizes
+
+    @property
+    def sizes(self) -> Sizes:
+        """`sizes[value]` gives a tensor's symbolic shape. Input sizes of one name are taken to be equal."""
+        return self._sizes or Sizes(self.model, Assume(names=True))
 
     @overload
     def __getitem__(self, key: Guard) -> NodeView: ...

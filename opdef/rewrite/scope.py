@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from opdef.graph import Graph, Model, Node, Value
+from opdef.infermeta.sizes import Assume, Sizes
 from opdef.rewrite.admission import is_pure
 
 
@@ -17,8 +18,6 @@ class Workspace:
         self.format = format  # of the file that the result will be saved in
         # Bytes of weights: how many the rewrites may add, and how many they have added and not given back.
         self.growth_limit, self.growth = growth_limit, 0
-        # The step or singular op that each value flows into, as far as this sweep has looked.
-        self.magnifiers: dict[Value, Node | None] = {}
         # A weights file holds no names, so when it is absent the list of weights must stay as it is.
         self.weights_fixed = bool(model.missing_weights)
         # Nodes whose inputs have become better known since their outputs were inferred.
@@ -27,6 +26,13 @@ class Workspace:
         self.failures: dict[Node, str] = {}
         self._taken = {value.name for value in model.graph.values()} | set(model.output_names)
         self._numbers = itertools.count()
+        self.start_sweep()
+
+    def start_sweep(self) -> None:
+        """Forget what was worked out on demand, since the rewrites so far may let more be known."""
+        self.sizes = Sizes(self.model, Assume(names=True))
+        # The step or singular op that each value flows into, if any.
+        self.magnifiers: dict[Value, Node | None] = {}
 
     def grow(self, size: int) -> None:
         # A saving pays back earlier growth, but buys no more of it.
