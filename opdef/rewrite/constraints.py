@@ -113,6 +113,10 @@ class AnyOf(_Group):
     def found(self, actual: Any, context: Context) -> str:
         return self.parts[-1].found(actual, context)
 
+    def wanted(self, actual: Any, context: Context) -> str:
+        # A part of the pattern prints under the name that its author gave it, which users do not know.
+        return " or ".join(part.wanted(actual, context) if part.links else str(part) for part in self.parts)
+
     def bind(self, actual: Any, bindings: Bindings) -> Iterator[Bindings]:
         for part in self.parts:
             yield from part.bind(actual, bindings)

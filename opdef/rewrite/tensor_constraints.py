@@ -116,7 +116,9 @@ class Same(Constraint):
         return self.inner.found(actual, context)
 
     def wanted(self, actual: Any, context: Context) -> str:
-        return str(self) if self.inner.accepts(actual, context) else self.inner.wanted(actual, context)
+        if self.inner.accepts(actual, context):
+            return "the tensor that the rest of the pattern uses"
+        return self.inner.wanted(actual, context)
 
     def leaves(self) -> Iterator[Constraint]:
         yield self

@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from opdef.graph.meta import Dim, Shape
+from opdef.infermeta.sizes import Size
+
+# A symbolic size, or a dimension of a MetaTensor, where None is unknown.
+Dim = Size | str | None
+Shape = Sequence[Dim]
 
 
 def compose(first: Sequence[int], second: Sequence[int]) -> list[int]:
@@ -60,7 +64,7 @@ def pixel_move(source: Shape, split: Shape, perm: Sequence[int], result: Shape) 
 
 
 def _times(dim: Dim, factor: int) -> Dim:
-    return dim * factor if isinstance(dim, int) else None
+    return None if dim is None or isinstance(dim, str) else dim * factor
 
 
 def same_dim(a: Dim, b: Dim) -> bool:
@@ -71,7 +75,7 @@ def same_dim(a: Dim, b: Dim) -> bool:
 def broadcasts_into(shape: Shape | None, target: Shape | None) -> bool:
     """Whether broadcasting with a tensor of `shape` leaves one of `target` as it is, in every run."""
     if shape is None or target is None:
-        return shape == ()
+        return shape is not None and not shape
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(dim == 1 or same_dim(dim, other) for dim, other in pairs)
 

@@ -1,6 +1,8 @@
 """Guards and small readers that several families share."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from opdef.registry import current_registry
 from opdef.rewrite import (
@@ -49,6 +51,29 @@ def reshape(data: Constraint = ANY, result: Constraint = ANY) -> OpCompat:
         attrs={"allowzero": ANY},
         outputs={"reshaped": result},
     )
+
+
+_REGROUPED = ("reshaped", "output", "squeezed", "expanded")
+
+
+def regrouping(data: Constraint, result: Constraint = ANY) -> OpCompat:
+    """An op that keeps its elements in order. Its settings matter only through the shape that they give."""
+    return OpCompat(
+        ("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+        inputs={"data": data, "input": data, "shape": ANY, "axes": ANY},
+        attrs={"allowzero": ANY, "axis": ANY},
+        outputs=dict.fromkeys(_REGROUPED, result),
+    )
+
+
+def regrouped(guard: OpCompat) -> Constraint:
+    """The result of a `regrouping`."""
+    return reduce(or_, (guard[name] for name in _REGROUPED))
+
+
+def source(view: NodeView) -> Value:
+    """The input of a `regrouping`."""
+    return view.input("input" if view.type == "Flatten" else "data")
 
 
 def permutation(view: NodeView, rank: int | None = None) -> list[int]:

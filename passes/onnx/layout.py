@@ -9,7 +9,16 @@ from opdef.passes.common.layout import (
     reshape_target,
     same_shape_given_size,
 )
-from opdef.passes.onnx.guards import SOME, permutation, positive_axes, reshape, transpose
+from opdef.passes.onnx.guards import (
+    SOME,
+    permutation,
+    positive_axes,
+    regrouped,
+    regrouping,
+    reshape,
+    source,
+    transpose,
+)
 from opdef.rewrite import (
     ANY,
     FLOATS,
@@ -19,7 +28,6 @@ from opdef.rewrite import (
     Const,
     Constraint,
     Match,
-    NodeView,
     OneOf,
     OpCompat,
     Pass,
@@ -48,54 +56,37 @@ def merge_transposes(m: Match, new: Builder) -> Value:
     return x if is_identity(perm) else new.op("Transpose", {"data": x}, {"perm": perm})
 
 
-_RESULTS = ("reshaped", "output", "squeezed", "expanded")
-
-
-def _regrouping(data: Constraint) -> OpCompat:
-    """An op that keeps its elements in order. Its settings matter only through the shape that they give."""
-    return OpCompat(
-        ("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-        inputs={"data": data, "input": data, "shape": ANY, "axes": ANY},
-        attrs={"allowzero": ANY, "axis": ANY},
-        outputs=dict.fromkeys(_RESULTS, ANY),
-    )
-
-
-def _source(view: NodeView) -> Value:
-    return view.input("input" if view.type == "Flatten" else "data")
-
-
-first = _regrouping(Tensor())
-REGROUPED = first["reshaped"] | first["output"] | first["squeezed"] | first["expanded"]
+first = regrouping(Tensor())
+REGROUPED = regrouped(first)
 
 
 def _keeps_shape(before: Value, m: Match) -> bool:
-    return same_shape_given_size(before.meta.shape, m.root.output().meta.shape)
+    return same_shape_given_size(m.sizes[before].shape, m.sizes[m.root.output()].shape)
 
 
-@rule(_regrouping(Tensor()), when=lambda m: _keeps_shape(_source(m.root), m))
+@rule(regrouping(Tensor()), when=lambda m: _keeps_shape(source(m.root), m))
 def drop_reshape_to_same_shape(m: Match, new: Builder) -> Value:
-    return _source(m.root)
+    return source(m.root)
 
 
 def _direct_target(m: Match) -> list[int] | None:
     """A target that gives the root's result straight from the first op's input."""
     if m.root.type == "Reshape" and (target := m.root.input("shape").const) is not None and target.all():
         return list(target.tolist())
-    if m.root.type != "Reshape" and len(_source(m.root).users) > 1:
+    if m.root.type != "Reshape" and len(source(m.root).users) > 1:
         return None  # no node would go, and the root says more as it is
-    return reshape_target(_source(m[first]).meta.shape, m.root.output().meta.shape)
+    return reshape_target(m.sizes[source(m[first])].shape, m.sizes[m.root.output()].shape)
 
 
-@rule(_regrouping(REGROUPED), when=lambda m: _keeps_shape(_source(m[first]), m))
+@rule(regrouping(REGROUPED), when=lambda m: _keeps_shape(source(m[first]), m))
 def drop_reshape_and_back(m: Match, new: Builder) -> Value:
-    return _source(m[first])
+    return source(m[first])
 
 
-@rule(_regrouping(REGROUPED), when=lambda m: _direct_target(m) is not None)
+@rule(regrouping(REGROUPED), when=lambda m: _direct_target(m) is not None)
 def merge_reshapes(m: Match, new: Builder) -> Value:
     target = new.const(_direct_target(m) or [], "int64")
-    return new.op("Reshape", {"data": _source(m[first]), "shape": target})
+    return new.op("Reshape", {"data": source(m[first]), "shape": target})
 
 
 # Without axes, Squeeze removes whichever have size 1 in that run.
@@ -209,8 +200,8 @@ shuffled = transpose(split["reshaped"], PRIVATE)
 
 def _pixel_move(m: Match) -> PixelMove | None:
     values = (m[split].input("data"), m[split].output(), m.root.output())
-    source, middle, result = (value.meta.shape or () for value in values)
-    return pixel_move(source, middle, permutation(m[shuffled]), result)
+    start, middle, result = (m.sizes[value].shape or () for value in values)
+    return pixel_move(start, middle, permutation(m[shuffled]), result)
 
 
 @rule(reshape(shuffled["transposed"]), when=_pixel_move)

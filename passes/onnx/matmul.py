@@ -2,13 +2,23 @@
 
 from opdef.passes.common.affine import refuse_huge_offsets
 from opdef.passes.common.constraints import BroadcastsInto
-from opdef.passes.onnx.guards import binary, opset, permutation, transpose
+from opdef.passes.onnx.guards import (
+    binary,
+    opset,
+    permutation,
+    regrouped,
+    regrouping,
+    reshape,
+    source,
+    transpose,
+)
 from opdef.rewrite import (
     ABSENT,
     ANY,
     FLOATS,
     PRIVATE,
     Builder,
+    Const,
     Match,
     OneOf,
     OpCompat,
@@ -89,8 +99,34 @@ def fuse_transposed_b_matmul(m: Match, new: Builder) -> Value:
     return new.op("Gemm", {"A": m.root.input("A"), "B": m[swap].input("data")}, {"transB": 1})
 
 
+WEIGHTS, BIAS = Trigger(Const(rank=2, dtype=FLOATS)), Trigger(Const(rank=1))
+
+flattened = regrouping(Trigger(Tensor(rank=range(3, 10))), Trigger(PRIVATE))
+flat_layer = OpCompat(
+    "Gemm",
+    inputs={"A": regrouped(flattened), "B": WEIGHTS, "C": BIAS},
+    attrs=dict.fromkeys(("alpha", "beta"), Trigger(OneOf(1)))
+    | dict.fromkeys(("transA", "transB"), Trigger(OneOf(0))),
+    outputs={"Y": PRIVATE},
+)
+
+
+def _restores_rows(m: Match) -> bool:
+    inputs, outputs = m[flat_layer].const("B").shape
+    before, after = m.sizes[source(m[flattened])].shape, m.sizes[m.root.output()].shape
+    return before is not None and before[-1] == inputs > 0 and after == (*before[:-1], outputs)
+
+
+@rule(reshape(flat_layer["Y"]), when=_restores_rows, rounds=True)
+def unflatten_gemm(m: Match, new: Builder) -> Value:
+    refuse_huge_offsets(m[flat_layer].const("B").dtype, m[flat_layer].const("C"))
+    product = new.op("MatMul", {"A": source(m[flattened]), "B": m[flat_layer].input("B")})
+    return new.op("Add", {"A": product, "B": m[flat_layer].input("C")})
+
+
 PASSES = (
     Pass("matmul_add", [fuse_matmul_add], "Fuse a product of matrices and an Add into Gemm."),
+    Pass("gemm_reshape", [unflatten_gemm], "Write a Gemm between two reshapes as MatMul and Add."),
     Pass(
         "transpose_matmul",
         [fuse_transposed_a_gemm, fuse_transposed_a_matmul, fuse_transposed_b_gemm, fuse_transposed_b_matmul],

@@ -2,6 +2,7 @@
 
 import math
 
+from opdef.infermeta.sizes import at_most
 from opdef.passes.common.constraints import RANKED
 from opdef.passes.onnx.guards import WINDOW, positive_axes
 from opdef.rewrite import (
@@ -103,13 +104,20 @@ def _pads_are_narrow(m: Match) -> bool:
 
 def _kernel_fits(m: Match) -> bool:
     """onnxruntime pools even where it does not, and then divides by a count that depends on who padded."""
-    sizes = zip(m.root.attr("kernel_shape"), (m.root.input("X").meta.shape or ())[2:], strict=False)
-    return all(kernel <= size for kernel, size in sizes if isinstance(size, int))
+    sizes = (m.sizes[m.root.input("X")].shape or ())[2:]
+    return bool(sizes) and all(map(at_most, m.root.attr("kernel_shape"), sizes))
+
+
+def _is_never_empty(m: Match) -> bool:
+    """onnxruntime pools the padding of an empty input only if a Pad has added it."""
+    sizes = m.sizes[_pad(m).input("data")].shape
+    return sizes is not None and all(at_most(1, size) for size in sizes[2:])
 
 
 WINDOWS = (
     Where("the padding stays narrower than the kernel", _pads_are_narrow),
-    Where("the kernel fits in the Pad's result", _kernel_fits),
+    Where("the kernel fits in the Pad's result in every run", _kernel_fits),
+    Where("no spatial axis of the input can be empty", _is_never_empty),
 )
 
 
@@ -117,7 +125,8 @@ def _padded(m: Match, new: Builder, **changes: int) -> Value:
     return new.clone(m.root, X=_pad(m).input("data"), pads=_total_pads(m), auto_pad=None, **changes)
 
 
-@rule(conv, *SPATIAL)
+# With padding of its own, each op takes another kernel, which may add up in another order.
+@rule(conv, *SPATIAL, rounds=True)
 def fold_pad_conv(m: Match, new: Builder) -> Value:
     return _padded(m, new)
 
@@ -130,6 +139,7 @@ def fold_pad_conv(m: Match, new: Builder) -> Value:
         "the pooling counts its own padding too, or has none",
         lambda m: m.root.attr("count_include_pad") or not any(m.root.attr("pads") or ()),
     ),
+    rounds=True,
 )
 def fold_pad_average_pool(m: Match, new: Builder) -> Value:
     return _padded(m, new, count_include_pad=1)

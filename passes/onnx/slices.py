@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from opdef.graph.meta import Dim
 from opdef.passes.onnx.guards import positive_axes
+from opdef.passes.onnx.shapes import keeps_shape
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -11,8 +12,10 @@ from opdef.rewrite import (
     Builder,
     Const,
     Constraint,
+    Each,
     Match,
     NodeView,
+    Number,
     OpCompat,
     Pass,
     Refuse,
@@ -40,9 +43,6 @@ class Cut(NamedTuple):
             return range(min(max(start, 0), size), min(max(end, 0), size), self.step)
         return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), self.step)
 
-    def takes_all(self, dim: Dim) -> bool:
-        return self.indices(dim) == range(dim) if isinstance(dim, int) else self == (0, INT64_MAX, 1)
-
     def then(self, later: "Cut", dim: Dim) -> "Cut | None":
         """One cut for both, if there is one that holds whatever size the axis has."""
         if isinstance(dim, int):
@@ -59,7 +59,7 @@ class Cut(NamedTuple):
         return merged if max(merged.start, merged.step) < INT32_MAX else None
 
 
-def cuts(view: NodeView) -> dict[int, Cut]:
+def _cuts(view: NodeView) -> dict[int, Cut]:
     """By axis, counted from the front."""
     starts, ends = view.attr("starts"), view.attr("ends")
     axes = view.attr("axes") if view.has("axes") else list(range(len(starts)))
@@ -87,11 +87,15 @@ def _dim(value: Value, axis: int) -> Dim:
     return value.meta.shape[axis] if value.meta.shape else None
 
 
-def _takes_all(m: Match) -> bool:
-    return all(cut.takes_all(_dim(m.root.input("data"), axis)) for axis, cut in cuts(m.root).items())
+forward = OpCompat(
+    "Slice",
+    inputs=dict.fromkeys(("data", "starts", "ends", "axes"), ANY)
+    | {"steps": Trigger(ABSENT | Each(Number(above=0)))},
+    outputs={"output": ANY},
+)
 
 
-@rule(_slice(Tensor(), ANY), when=_takes_all)
+@rule(forward, when=lambda m: keeps_shape(m, m.root.input("data")))
 def drop_whole_slice(m: Match, new: Builder) -> Value:
     return m.root.input("data")
 
@@ -101,8 +105,8 @@ first = _slice(Tensor(), PRIVATE)
 
 def _merged(m: Match) -> dict[int, Cut]:
     """Empty if the two cannot be merged."""
-    merged = cuts(m[first])
-    for axis, cut in cuts(m.root).items():
+    merged = _cuts(m[first])
+    for axis, cut in _cuts(m.root).items():
         both = merged[axis].then(cut, _dim(m[first].input("data"), axis)) if axis in merged else cut
         if both is None:
             return {}

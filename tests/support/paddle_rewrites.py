@@ -56,7 +56,9 @@ def optimise(folder, ops, inputs, weights=None, *, outputs=None, dynamic=(0,), p
     if pir:
         other = optimise_file(to_pir(path), inputs)
         # Paddle's translator spells an elementwise axis with ops of its own, and PIR has no fast bias.
-        own = {"unsqueeze2", "reshape2"} | ({"batch_norm"} if "as fast as" in other.refusals else set())
+        own = {"unsqueeze2", "reshape2"} | (
+            {"batch_norm", "scale"} if "as fast as" in other.refusals else set()
+        )
         assert not set(other.ops) - own - set(result.ops), (other, result)
     return result
 

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from opdef.passes.onnx import PASSES
+from opdef.passes.onnx import OPTIONAL, PASSES
 from support.onnx_rewrites import Optimised
 from support.shared import ROOT
 
@@ -24,5 +24,5 @@ def test_no_case_breaks_and_every_plain_one_shrinks(path):
 
 
 def test_the_manual_describes_every_pass():
-    page = (ROOT / "docs" / "onnx-format.md").read_text(encoding="utf-8")
-    assert [one.name for one in PASSES if f"`{one.name}`" not in page] == []
+    page = (ROOT / "docs" / "onnx-passes.md").read_text(encoding="utf-8")
+    assert [one.name for one in (*PASSES, *OPTIONAL) if f"`{one.name}`" not in page] == []

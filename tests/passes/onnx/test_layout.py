@@ -80,8 +80,9 @@ def test_a_zero_in_the_second_target_copies_from_the_first_result():
 
 
 def test_a_target_from_the_run_may_hold_a_zero():
-    body = "t = Reshape(x, a) s = Mul(n, zero) k = Concat<axis = 0>(s, rest) y = Reshape(t, k)"
-    model = graph("float[2,3,4] x, int64[1] n", body, a=[6, 4], zero=[0], rest=[-1])
+    body = """t = Reshape(x, a) f = Cast<to = 1>(n) z = Mul(f, zero) s = Cast<to = 7>(z)
+        k = Concat<axis = 0>(s, rest) y = Reshape(t, k)"""
+    model = graph("float[2,3,4] x, int64[1] n", body, a=[6, 4], zero=[0.0], rest=[-1])
     assert Optimised(model).ops.count("Reshape") == 2
 
 

@@ -23,7 +23,7 @@ def test_splitting_heads_needs_no_arithmetic():
 @pytest.mark.parametrize(("x", "z", "folds"), [("B,T", "B", True), ("B,T", "T", False), ("?,?", "?", False)])
 def test_a_size_of_another_tensor_is_copied_only_if_it_has_the_same_name(x, z, folds):
     body = size("b", "z", 0) + "k = Concat<axis = 0>(b, rest) y = Reshape(x, k)"
-    model = graph(f"float[{x}] x, float[{z}] z", body, rest=[-1], **INDICES)
+    model = graph(f"float[{x},2] x, float[{z}] z", body, rest=[-1], **INDICES)
     assert (Optimised(model, sizes=SIZES).ops == ["Reshape"]) == folds
 
 
