@@ -1,14 +1,12 @@
 """`opdef run`."""
 
-import importlib
-import runpy
 from pathlib import Path
 
 import click
 
 from opdef.cli.common import format_option, say, say_json
 from opdef.cli.layers import layer_options
-from opdef.errors import InputError, OpdefError
+from opdef.usercode import load_module
 
 
 @click.command()
@@ -26,6 +24,14 @@ from opdef.errors import InputError, OpdefError
 )
 @click.option(
     "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="cuda needs CuPy and a GPU."
+)
+@click.option(
+    "--engine",
+    metavar="NAME",
+    help="opdef, onnxruntime or paddle.  [default: opdef, or paddle where opdef lacks a kernel]",
+)
+@click.option(
+    "--provider", metavar="NAME", help="An onnxruntime provider such as cuda, or onednn for Paddle."
 )
 @click.option(
     "--max-iterations",
@@ -46,6 +52,8 @@ def run(
     inputs: Path | None,
     output: Path,
     device: str,
+    engine: str | None,
+    provider: str | None,
     max_iterations: int | None,
     kernels: tuple[str, ...],
     format_: str,
@@ -59,16 +67,21 @@ def run(
     from opdef import runtime
     from opdef.graph import load
     from opdef.graph.meta import MetaTensor
+    from opdef.runtime.engine import choose_engine
 
     if output.suffix != ".npz":
         raise click.BadParameter(f"{output} must end in .npz", param_hint="'-o'")
     if inputs and inputs.resolve() == output.resolve():
         raise click.BadParameter(f"{output} is also the file of inputs", param_hint="'-o'")
     for source in kernels:
-        _import(source)
+        load_module(source)
     limit = runtime.MAX_ITERATIONS if max_iterations is None else max_iterations
     loaded, arrays = load(model), runtime.read_arrays(inputs) if inputs else {}
-    results = runtime.run(loaded, arrays, device=device, max_iterations=limit)
+    # A crash in a child process is a message. But a user's kernels may print, or stop in a debugger.
+    options = {"isolated": device == "cpu" and not kernels, "timeout": float("inf")}
+    chosen = choose_engine(loaded, name=engine, device=device, provider=provider, **options)
+    with chosen.load(loaded, from_file=True, max_iterations=limit) as session:
+        results = session.run(arrays)
     runtime.write_arrays(results, output)
     if format_ == "json":
         outputs = [{"name": name, "dtype": str(a.dtype), "shape": a.shape} for name, a in results.items()]
@@ -76,15 +89,3 @@ def run(
     else:
         for name, array in results.items():
             say(f"{name}  {MetaTensor.of(array)}")
-
-
-def _import(source: str) -> None:
-    try:
-        if source.endswith(".py"):
-            runpy.run_path(source)
-        else:
-            importlib.import_module(source)
-    except OpdefError:
-        raise
-    except Exception as error:
-        raise InputError(f"--kernels {source}: {type(error).__name__}: {error}") from error

@@ -1,52 +1,37 @@
-"""Runs a model: Paddle graphs on opdef's own kernels, ONNX graphs through `opdef.runtime.onnx`."""
+"""Runs a model: on opdef's own kernels, in onnxruntime, or in the installed Paddle.
 
-from __future__ import annotations
+Names load on first use, so that a child process starts with only what its engine needs.
+"""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from opdef.errors import InputError
-from opdef.graph.ir import Model, Node
-from opdef.graph.meta import Array
-from opdef.runtime.arrays import read_arrays as read_arrays
-from opdef.runtime.arrays import write_arrays as write_arrays
-from opdef.runtime.dispatch import kernel
-from opdef.runtime.executor import MAX_ITERATIONS as MAX_ITERATIONS
-from opdef.runtime.executor import Executor as Executor
-from opdef.runtime.executor import evaluate_node
-from opdef.runtime.prepared import executor_for
+if TYPE_CHECKING:
+    from opdef.runtime.arrays import read_arrays as read_arrays
+    from opdef.runtime.arrays import write_arrays as write_arrays
+    from opdef.runtime.constants import evaluate as evaluate
+    from opdef.runtime.constants import evaluate_nodes as evaluate_nodes
+    from opdef.runtime.dispatch import kernel
+    from opdef.runtime.engine import MAX_ITERATIONS as MAX_ITERATIONS
+    from opdef.runtime.paddle.executor import Executor as Executor
+    from opdef.runtime.running import has_kernel as has_kernel
+    from opdef.runtime.running import latency as latency
+    from opdef.runtime.running import run
 
 __all__ = ["kernel", "run"]
 
-
-def run(
-    model: Model,
-    inputs: Mapping[str, Any] | None = None,
-    *,
-    device: str = "cpu",
-    max_iterations: int = MAX_ITERATIONS,
-    values: Iterable[str] = (),
-) -> dict[str, Array]:
-    """The model's outputs by name, followed by the root graph's values that `values` names.
-
-    Raises InputError for inputs that don't fit, or once the loops have made `max_iterations` turns in all,
-    and UnsupportedError naming every op that cannot be run.
-    """
-    if device not in ("cpu", "cuda"):
-        raise InputError(f"device is {device!r}; it must be 'cpu' or 'cuda'")
-    if model.dialect == "onnx":
-        from opdef.runtime import onnx
-
-        return onnx.run(
-            model, inputs or {}, device=device, max_iterations=max_iterations, values=tuple(values)
-        )
-    return executor_for(model, device, tuple(values)).run(inputs, max_iterations=max_iterations)
+_HOMES = {
+    "arrays": ("read_arrays", "write_arrays"),
+    "constants": ("evaluate", "evaluate_nodes"),
+    "dispatch": ("kernel",),
+    "engine": ("MAX_ITERATIONS",),
+    "paddle.executor": ("Executor",),
+    "running": ("has_kernel", "latency", "run"),
+}
 
 
-def evaluate(node: Node, model: Model) -> list[Array | None]:
-    """The outputs of a node whose inputs are all constant; None for one that no kernel computes."""
-    if model.dialect == "onnx":
-        from opdef.runtime import onnx
-
-        return onnx.evaluate(node, model)
-    return evaluate_node(node)
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from opdef.errors import InputError, UnsupportedError, require
 from opdef.graph.meta import Array
+from opdef.kernels.gpu_errors import first_line
 
 
 def array_module(device: str) -> ModuleType:
@@ -22,6 +23,16 @@ def array_module(device: str) -> ModuleType:
     except RuntimeError as error:  # as on a machine with no driver
         cause = f" ({error})"
     raise UnsupportedError(f"CuPy finds no CUDA device{cause}; run on device cpu instead")
+
+
+def upload(xp: ModuleType, array: Any, name: str) -> Any:
+    """The array where `xp` keeps its own. One that is mapped from a file may be unaligned, which is slow."""
+    if xp is np:
+        return np.require(array, requirements="A")
+    try:
+        return xp.asarray(array)
+    except (MemoryError, RuntimeError, TypeError, ValueError) as error:
+        raise UnsupportedError(f"cannot copy {name!r} to the GPU: {first_line(error)}") from None
 
 
 def to_host(array: Any) -> Array:

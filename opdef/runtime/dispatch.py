@@ -1,12 +1,12 @@
 """The table of kernels, and the check that each answers for every def item of its op."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from opdef.errors import InputError
 from opdef.infermeta.binding import Function, signature
-from opdef.infermeta.table import INFERMETA, qualified
 from opdef.registry import PADDLE, Op, current_registry
 
 F = TypeVar("F", bound=Function)
@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Function)
 OUT = "out"
 # The one through which it gets the tensor array that a legacy op writes into without listing it as an input.
 OVERWRITTEN = "overwritten"
+# And the node's op version or opset, and the names of the outputs that the node has.
+OP_VERSION, OUTPUT_SLOTS = "op_version", "output_slots"
 
 
 class Kernel(NamedTuple):
@@ -24,7 +26,7 @@ class Kernel(NamedTuple):
     infer: Function | None
 
 
-BUILT_IN: dict[tuple[str, str], Kernel] = {}  # filled by importing `opdef.runtime.ops`
+BUILT_IN: dict[tuple[str, str], Kernel] = {}  # filled by importing each dialect's `ops`
 _REGISTERED: dict[tuple[str, str], Kernel] = {}
 
 
@@ -45,6 +47,8 @@ def kernel(
     Raises InputError naming each def item that is left out.
     """
 
+    from opdef.infermeta.table import INFERMETA
+
     def register(function: F) -> F:
         names = (ignores,) if isinstance(ignores, str) else tuple(ignores)
         entries = {}
@@ -54,10 +58,9 @@ def kernel(
                 raise InputError(
                     f"op {type_!r} has no OpDef in domain {domain!r}; add its folder to the registry first"
                 )
-            entry = Kernel(
-                function, names, tuple((only or {}).items()), infer or INFERMETA.get((domain, type_))
-            )
-            if fault := mismatch(entry, op):
+            own = infer or INFERMETA.get((domain, type_))
+            entry = Kernel(function, names, tuple((only or {}).items()), own)
+            if fault := mismatch(entry, at_version(op, None)):
                 raise InputError(f"{type_}: {fault}")
             entries[domain, type_] = entry
         _REGISTERED.update(entries)
@@ -67,7 +70,8 @@ def kernel(
 
 
 def built_in(types: str, ignores: str = "", **only: Any) -> Callable[[F], F]:
-    """`kernel` for opdef's own, with names split at spaces. To import quickly, each is checked on use."""
+    """`kernel` for opdef's own Paddle ops, with names split at spaces. Each is checked on use, not here."""
+    from opdef.infermeta.table import INFERMETA, qualified
 
     def register(function: F) -> F:
         for key in map(qualified, types.split()):
@@ -81,8 +85,33 @@ def registered_kernels() -> Mapping[tuple[str, str], Kernel]:
     return dict(_REGISTERED)
 
 
+def replace_registered(kernels: Mapping[tuple[str, str], Kernel]) -> None:
+    """Make these the user's kernels, as a child process does with its host's."""
+    _REGISTERED.clear()
+    _REGISTERED.update(kernels)
+
+
 def find_kernel(domain: str, type_: str) -> Kernel | None:
     return _REGISTERED.get((domain, type_)) or BUILT_IN.get((domain, type_))
+
+
+@lru_cache(maxsize=4096)
+def at_version(op: Op, version: int | None) -> Op:
+    """The op with one schema: that of `version`, plus the items that later versions added.
+
+    So one kernel serves every version. It gets that version's defaults, and the default of a later item.
+    """
+    if len(op.schemas) == 1:
+        return op
+    own = op.schema(version) or op.schemas[-1]
+    covered = {name for kind, name in own.items if kind != "outputs"}
+    later = {
+        key: item._replace(optional=True)
+        for key, item in op.schemas[-1].items.items()
+        if key[1] not in covered and key[0] != "outputs"
+    }
+    schema = own._replace(since=0, items={**own.items, **later})
+    return replace(op, schemas=(schema,), def_items=tuple(key for key in op.def_items if key in schema.items))
 
 
 def mismatch(entry: Kernel, op: Op) -> str:
@@ -93,7 +122,8 @@ def mismatch(entry: Kernel, op: Op) -> str:
 @lru_cache(maxsize=4096)
 def _mismatch(function: Function, infer: Function | None, listed: tuple[str, ...], op: Op) -> str:
     own = signature(function, op)
-    parameters, unmatched = own.parameters, [name for name in own.unmatched if name != OVERWRITTEN]
+    parameters = own.parameters
+    unmatched = [name for name in own.unmatched if name not in (OVERWRITTEN, OP_VERSION, OUTPUT_SLOTS)]
     if infer is not None:
         unmatched += signature(infer, op).unmatched
         if OUT in own.unmatched:

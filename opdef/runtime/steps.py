@@ -1,5 +1,6 @@
-"""One node of a Paddle graph, ready to run: InferMeta, then the kernel."""
+"""One node, ready to run: InferMeta, then the kernel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 from opdef.errors import InputError
 from opdef.graph.ir import Node, Value
 from opdef.graph.meta import Array, MetaTensor
-from opdef.graph.paddle.legacy.blocks import IMPLICIT
 from opdef.infermeta.binding import Binding, by_output, signature
 from opdef.infermeta.support import obstacles
+from opdef.kernels.arrays import namespace
 from opdef.registry import Op
-from opdef.runtime.dispatch import OUT, OVERWRITTEN, Kernel, mismatch
+from opdef.runtime.dispatch import OP_VERSION, OUT, OUTPUT_SLOTS, Kernel, at_version, mismatch
 
 # None stands for a value that a branch which did not run would have set.
 Frame = dict[Value, Any]
@@ -28,6 +29,7 @@ class TensorArray:
 def refusals(node: Node, op: Op, kernel: Kernel) -> list[str]:
     """Why this kernel might compute something other than what the node means."""
     found = obstacles(node, op)
+    op = at_version(op, node.version)
     if fault := mismatch(kernel, op):
         found.append(fault)
     for name, supported in kernel.only:
@@ -46,15 +48,19 @@ def _default(op: Op, name: str, otherwise: Any) -> Any:
 
 class Call:
     def __init__(self, node: Node, op: Op, kernel: Kernel, xp: ModuleType) -> None:
+        op = at_version(op, node.version)
         self.node, self.op, self.kernel, self.xp = node, op, kernel, xp
         self.inputs, self.outputs = node.input_values, node.output_values
         self.binding = Binding(kernel.function, op, node)
         self.infer = Binding(kernel.infer, op, node) if kernel.infer else None
-        unmatched = signature(kernel.function, op).unmatched
-        self.takes_out = OUT in unmatched
-        if OVERWRITTEN in unmatched:
-            implicit = (values[0] for slot, values in node.inputs.items() if slot.startswith(IMPLICIT))
-            self.binding.tensors += [(OVERWRITTEN, value) for value in implicit]
+        self.special = signature(kernel.function, op).unmatched  # the parameters that are not def items
+        self.takes_out = OUT in self.special
+        facts = {
+            OP_VERSION: op.newest if node.version is None else node.version,
+            OUTPUT_SLOTS: (*node.outputs,),
+        }
+        self.binding.fixed |= {name: fact for name, fact in facts.items() if name in self.special}
+        self.fetch: Callable[[Value, Any], Any] | None = None  # turns what a value holds into an argument
         self.has_one_output = len(self.outputs) == 1 and op.schemas[-1].names("outputs")[0] in node.outputs
         # The shapes and dtypes of the last run, and what InferMeta made of them.
         self.inferred: tuple[object, Any, list[MetaTensor | None]] = (None, None, [None] * len(self.outputs))
@@ -62,7 +68,9 @@ class Call:
     def __call__(self, frame: Frame) -> list[Any]:
         """The node's outputs; None for one that the kernel does not compute."""
         first, metas = self._metas(frame)
-        arguments = self.binding.arguments(frame.__getitem__, frame.__getitem__)
+        fetch = self.fetch
+        tensor = (lambda value: fetch(value, frame[value])) if fetch else frame.__getitem__
+        arguments = self.binding.arguments(tensor, frame.__getitem__)
         if self.takes_out:
             arguments[OUT] = first
         results = self.kernel.function(**arguments)
@@ -71,6 +79,8 @@ class Call:
         return list(map(self._conform, by_output(self.op, self.node, results), metas))
 
     def _metas(self, frame: Frame) -> tuple[Any, list[MetaTensor | None]]:
+        if self.fetch and not self.infer:  # its inputs may be sequences
+            return self.inferred[1:]
         try:
             types = [(frame[value].shape, frame[value].dtype) for value in self.inputs]
         except AttributeError:
@@ -88,7 +98,8 @@ class Call:
     def _conform(self, result: Any, meta: MetaTensor | None) -> Any:
         if result is None or isinstance(result, TensorArray):
             return result
-        array = self.xp.asarray(result, meta.dtype if meta else None)
+        # A dialect that fetches its operands keeps on the host what the device cannot hold.
+        array = (namespace(result) if self.fetch else self.xp).asarray(result, meta.dtype if meta else None)
         if meta and array.shape != meta.shape and meta.conflicts(MetaTensor.of(array)):
             raise InputError(f"its kernel gave {MetaTensor.of(array)}, but InferMeta expects {meta}")
         return array

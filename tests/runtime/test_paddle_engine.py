@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opdef.runtime.paddle_engine import PaddleError, PaddleSession
+from opdef.runtime.paddle.native import PaddleError, PaddleSession
 from support.paddle_models import legacy_model, op, to_pir
 
 pytest.importorskip("paddle")

@@ -1,22 +1,21 @@
-"""Runs ONNX models: pooling and space/depth ops on opdef's kernels, and the rest in onnxruntime."""
+"""The engines for ONNX models: onnxruntime alone, or with opdef's kernels for the ops that have one.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+Names load on first use, so that a child process which only runs onnxruntime starts without onnx.
+"""
 
-from opdef.graph.ir import Model
-from opdef.runtime.executor import MAX_ITERATIONS
-from opdef.runtime.onnx.constants import evaluate
-from opdef.runtime.onnx.executor import Executor, Oracle
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Executor", "Oracle", "evaluate", "run"]
+if TYPE_CHECKING:
+    from opdef.runtime.onnx.executor import OpdefEngine
+    from opdef.runtime.onnx.onnxruntime import OnnxRuntime
+
+__all__ = ["OnnxRuntime", "OpdefEngine"]
+
+_HOMES = {"OnnxRuntime": "onnxruntime", "OpdefEngine": "executor", "Oracle": "onnxruntime"}
 
 
-def run(
-    model: Model,
-    inputs: Mapping[str, Any],
-    *,
-    device: str = "cpu",
-    max_iterations: int = MAX_ITERATIONS,
-    values: Iterable[str] = (),
-) -> dict[str, Any]:
-    return Executor(model, device=device, max_iterations=max_iterations, values=values).run(inputs)
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

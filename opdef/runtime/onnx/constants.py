@@ -4,7 +4,7 @@ Starting an onnxruntime session takes far longer than most such nodes do. So ops
 whose arithmetic is exact, have a shortcut in NumPy. A shortcut returns None wherever the two might differ.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,34 +14,76 @@ from opdef.graph.ir import Model, Node, Value, reads
 from opdef.graph.meta import Array, MetaTensor
 from opdef.graph.onnx.attributes import constant_of
 from opdef.graph.onnx.tensors import type_of
+from opdef.graph.weights import byte_size
 from opdef.infermeta.onnx import infer_node
 from opdef.infermeta.onnx.operators import known_data
 from opdef.registry import ONNX
-from opdef.runtime.executor import MAX_ITERATIONS
-from opdef.runtime.onnx.extract import extract
-from opdef.runtime.onnx.session import Session
+from opdef.runtime.dispatch import registered_kernels
+from opdef.runtime.engine import Engine
+from opdef.runtime.errors import Aborted
+from opdef.runtime.onnx.executor import has_built_in
+from opdef.runtime.onnx.extract import extract_typed
+from opdef.runtime.onnx.onnxruntime import OnnxRuntime
 
 # Takes the node, the inferred shape of its output, and its inputs in order.
 Shortcut = Callable[..., Any]
 
 _EXACT = {np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
-_MAX_SECONDS = 10.0  # for a node with loops in it
+_MAX_STRING_BYTES = 1 << 20  # read by one fold; no shape tells how long its results will be
 
 
-def evaluate(node: Node, model: Model) -> list[Array | None]:
+def evaluate(ours: Engine, model: Model, nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Any]:
+    """onnxruntime's results. Where opdef has a kernel of its own that gives others, there are none."""
+    made = {value for node in nodes for value in node.output_values}
+    data = {value: _data(node, value) for node in nodes for value in reads(node) if value not in made}
+    if sum(byte_size(array) for array in data.values() if array.dtype.hasobject) > _MAX_STRING_BYTES:
+        raise Aborted(f"it reads more than {_MAX_STRING_BYTES >> 20} MiB of strings", "memory")
+    kernels = registered_kernels()
+    has_users = any((node.domain, node.type) in kernels for node in nodes)
+    if len(nodes) == 1 and not has_users and (result := _in_numpy(nodes[0], model, data)) is not None:
+        return [result] * len(outputs)
+    types = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
+    part, feeds = extract_typed(model, nodes, types, outputs), {v.name: array for v, array in data.items()}
+
+    def run(engine: Engine) -> list[Array]:
+        with engine.load(part) as session:
+            is_dense = all(kind.startswith("tensor") for kind in session.output_types.values())
+            results = session.run(feeds) if is_dense else {}
+        arrays = [results.get(value.name) for value in outputs]
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            raise UnsupportedError(f"{nodes[-1].type} {nodes[-1].label!r}: its output is not a dense tensor")
+        return arrays  # type: ignore[return-value]
+
+    theirs = OnnxRuntime(**vars(ours) | {"threads": 1})
+    if has_users and theirs.lacks(part):
+        return run(ours)
+    results = run(theirs)
+    if (has_users or any(map(has_built_in, nodes))) and not all(map(_same, results, run(ours))):
+        raise UnsupportedError("onnxruntime and opdef's kernel give different results, so the engine decides")
+    return results
+
+
+def _data(node: Node, value: Value) -> Array:
+    if (array := known_data(value)) is None:
+        raise InputError(f"{node.type} {node.label!r}: its input {value.name!r} is not constant")
+    return array
+
+
+def _same(a: Array, b: Array) -> bool:
+    """Equal but for the rounding of a sum."""
+    if MetaTensor.of(a) != MetaTensor.of(b) or a.dtype.kind != "f":
+        return a.dtype == b.dtype and np.array_equal(a, b)
+    slack = 8 * float(np.finfo(a.dtype).eps)
+    return np.allclose(a, b, slack, slack * float(np.abs(a[np.isfinite(a)]).max(initial=0)), equal_nan=True)
+
+
+def _in_numpy(node: Node, model: Model, data: dict[Value, Array]) -> Array | None:
     if (constant := constant_of(node)) is not None:
-        return [constant]
-    data = {}
-    for value in reads(node):
-        if (array := known_data(value)) is None:
-            raise InputError(f"{node.type} {node.label!r}: its input {value.name!r} is not constant")
-        data[value] = array
+        return constant
     operands = [data[value] for value in node.input_values]
-    if (result := _shortcut(node, model, operands)) is not None:
-        return [result]
     if node.type == "Div" and len(operands) == 2 and _overflows(*operands):
         raise UnsupportedError("the quotient may overflow, which would abort onnxruntime")
-    return _in_onnxruntime(node, model, data)
+    return _shortcut(node, model, operands)
 
 
 def _shortcut(node: Node, model: Model, operands: list[Array]) -> Array | None:
@@ -53,19 +95,6 @@ def _shortcut(node: Node, model: Model, operands: list[Array]) -> Array | None:
     with np.errstate(all="ignore"):
         result = _SHORTCUTS[node.type](node, meta, *operands)
     return np.asarray(result) if result is not None and MetaTensor.of(np.asarray(result)) == meta else None
-
-
-def _in_onnxruntime(node: Node, model: Model, data: dict[Value, Array]) -> list[Array | None]:
-    outputs = node.output_values
-    inputs = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
-    session = Session(extract(model, [node], inputs, outputs), MAX_ITERATIONS, threads=1)
-    if not all(kind.HasField("tensor_type") for kind in session.output_types.values()):
-        raise UnsupportedError(f"{node.type} {node.label!r}: its output is not a dense tensor")
-    feeds = {value.name: array for value, array in data.items()}
-    results = session.run(feeds, _MAX_SECONDS if node.blocks else None)
-    if not all(isinstance(result, np.ndarray) for result in results.values()):
-        raise UnsupportedError(f"{node.type} {node.label!r}: its output is not a dense tensor")
-    return [results[value.name] for value in outputs]
 
 
 def _overflows(a: Array, b: Array) -> bool:

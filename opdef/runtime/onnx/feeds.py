@@ -10,17 +10,17 @@ from opdef.graph.ir import Value
 from opdef.runtime.feeds import checked_inputs
 
 
-def checked_feeds(inputs: Sequence[Value], given: Mapping[str, Any]) -> dict[Value, Any]:
+def checked_feeds(inputs: Sequence[Value], given: Mapping[str, Any]) -> dict[str, Any]:
     """What each input holds. One that has a default, or an optional type, is left out unless it is given."""
-    feeds = {value: given[value.name] for value in inputs if value.name in given and not _is_tensor(value)}
-    taken = {value.name for value in feeds}
+    feeds = {v.name: given[v.name] for v in inputs if v.name in given and not _is_tensor(v)}
     checked = [
-        v for v in inputs if v not in feeds and (v.name in given or not (v.overridable or is_optional(v)))
+        v
+        for v in inputs
+        if v.name not in feeds and (v.name in given or not (v.overridable or is_optional(v)))
     ]
-    arrays = {name: _as_onnx_strings(data) for name, data in given.items() if name not in taken}
-    feeds.update(zip(checked, checked_inputs(checked, arrays, ""), strict=True))
-    _check_named_dimensions({value: feeds[value] for value in checked})
-    return feeds
+    arrays = {name: _as_onnx_strings(data) for name, data in given.items() if name not in feeds}
+    feeds.update(zip((value.name for value in checked), checked_inputs(checked, arrays), strict=True))
+    return {name: data for name, data in feeds.items() if data is not None}
 
 
 def is_optional(value: Value) -> bool:
@@ -38,11 +38,13 @@ def _as_onnx_strings(data: Any) -> Any:
     )
 
 
-def _check_named_dimensions(feeds: Mapping[Value, Any]) -> None:
+def check_named_dimensions(inputs: Sequence[Value], feeds: Mapping[str, Any]) -> None:
     """Passes rely on dimensions of one name being equal, as the standard says they are."""
     first: dict[str, tuple[Value, int]] = {}
-    for value, array in feeds.items():
-        for dim, size in zip(value.meta.shape or (), array.shape, strict=False):
+    for value in inputs:
+        for dim, size in zip(
+            value.meta.shape or (), getattr(feeds.get(value.name), "shape", ()), strict=False
+        ):
             if isinstance(dim, str) and first.setdefault(dim, (value, size))[1] != size:
                 other, expected = first[dim]
                 raise InputError(

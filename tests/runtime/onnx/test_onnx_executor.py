@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 import opdef
 from opdef.errors import InputError, OpdefError, UnsupportedError
 from opdef.runtime import evaluate
-from opdef.runtime.onnx import Executor, Oracle, executor
+from opdef.runtime.onnx import OnnxRuntime, OpdefEngine, executor
 from support.onnx_models import in_onnxruntime, one_node, parse, ramp
 
 MIXED = """g (float[N, 2, 8, 8] x, bool c, float[1] w = {2}) => (y, x, indices) {
@@ -32,7 +32,7 @@ FEEDS = {"x": ramp(1, 2, 8, 8), "c": np.array(True)}
 
 
 def run_oracle(model, inputs, **options):
-    return Oracle(model, **options).run(inputs)
+    return OnnxRuntime().load(model, **options).run(inputs)
 
 
 ENGINES = pytest.mark.parametrize("run", [opdef.run, run_oracle])
@@ -41,16 +41,19 @@ ENGINES = pytest.mark.parametrize("run", [opdef.run, run_oracle])
 @pytest.fixture
 def sessions(monkeypatch):
     """The op types in each model that is handed to onnxruntime."""
-    seen, real = [], executor.Session
+    seen, real = [], executor.extract_typed
     monkeypatch.setattr(
-        executor, "Session", lambda m, *a: seen.append([n.type for n in m.graph]) or real(m, *a)
+        executor,
+        "extract_typed",
+        lambda m, nodes, *a: seen.append([n.type for n in nodes]) or real(m, nodes, *a),
     )
     return seen
 
 
 def test_our_kernels_run_between_whole_stretches(sessions):
     proto = parse(MIXED)
-    prepared = Executor(opdef.load(proto))
+    prepared = OpdefEngine().load(opdef.load(proto))
+    prepared.run(FEEDS)
     assert sessions == [["Mul", "SequenceConstruct", "Neg", "ConcatFromSequence", "ReduceMax"], ["If", "Mul"]]
     for feeds in (FEEDS, {"x": ramp(3, 2, 8, 8), "c": np.array(False), "w": np.float32([-1])}):
         for ours, theirs in zip(prepared.run(feeds).values(), in_onnxruntime(proto, feeds), strict=True):
@@ -133,12 +136,19 @@ def test_our_kernels_check_their_arguments(op, x, attrs, cause):
         ({"a": ramp(2)}, "input 'b' is missing"),
         ({"a": ramp(2), "b": ramp(2), "c": ramp(2)}, "no input named 'c'"),
         ({"a": ramp(2), "b": np.ones(2)}, "wrong dtype"),
-        ({"a": ramp(2), "b": ramp(1)}, "dimension 'N' is 2 in input 'a', but 1 in 'b'"),
     ],
 )
 def test_inputs_are_checked(run, feeds, cause):
     with pytest.raises(InputError, match=cause):
         run(opdef.load(parse("g (float[N] a, float[N] b) => (y) { y = Add(a, b) }")), feeds)
+
+
+def test_only_onnxruntime_takes_unequal_sizes_of_one_name():
+    model = opdef.load(parse("g (float[N] a, float[N] b) => (y) { y = Add(a, b) }"))
+    feeds = {"a": np.float32([1, 2]), "b": np.float32([3])}
+    with pytest.raises(InputError, match="dimension 'N' is 2 in input 'a', but 1 in 'b'"):
+        opdef.run(model, feeds)
+    assert run_oracle(model, feeds)["y"].tolist() == [4, 5]
 
 
 @ENGINES
@@ -184,7 +194,7 @@ def test_the_newest_opset_runs_where_its_ops_are_older(run):
     assert run(model, {"x": np.float32(2)})["y"] == -2
 
 
-@pytest.mark.parametrize("engine", [Executor, Oracle])
+@pytest.mark.parametrize("engine", [OpdefEngine().load, OnnxRuntime().load])
 def test_a_loop_may_reach_the_limit_but_not_pass_it(engine):
     model = opdef.load(parse(f"g (float x, int64 n) => (y) {{ {COUNT.format(name='y', turns='n')} }}"))
     prepared = engine(model, max_iterations=5)
@@ -201,7 +211,7 @@ def test_an_endless_loop_in_a_function_stops():
     with pytest.raises(InputError, match="limit of 100 loop iterations"):
         opdef.run(model, feeds, max_iterations=100)
     with pytest.raises(InputError, match="time limit"):
-        Oracle(model, max_iterations=10**15).run(feeds, seconds=0.05)
+        OnnxRuntime().load(model, max_iterations=10**15).run(feeds, seconds=0.05)
 
 
 def evaluated(proto):

@@ -12,8 +12,8 @@ from opdef.errors import OpdefError
 from opdef.graph import MetaTensor
 from opdef.graph.conformance import is_random
 from opdef.infermeta import infer_model
-from opdef.runtime.onnx import Oracle, executor
-from opdef.runtime.onnx.ops import KERNELS
+from opdef.runtime.dispatch import BUILT_IN
+from opdef.runtime.onnx import OnnxRuntime, executor
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def cases():
 
 
 def is_ours(case):
-    return [node.op_type in KERNELS for node in case.model.graph.node] == [True]
+    return [("ai.onnx", node.op_type) in BUILT_IN for node in case.model.graph.node] == [True]
 
 
 def data(case):
@@ -47,7 +47,7 @@ def assert_close(actual, expected, case):
 
 
 def test_pooling_and_space_depth_pass_on_our_kernels(cases, monkeypatch):
-    monkeypatch.delattr(executor, "Session")
+    monkeypatch.delattr(executor, "OnnxRuntime")
     ours = list(filter(is_ours, cases))
     assert len(ours) >= 54
     for case in ours:
@@ -67,10 +67,10 @@ def test_every_case_survives_load_optimise_and_save(cases, tmp_path):
             if isinstance(output, np.ndarray) and output.dtype.kind != "U":
                 assert not value.meta.conflicts(MetaTensor.of(output)), case.name
         try:
-            before = Oracle(model).run(inputs)
+            before = OnnxRuntime().load(model).run(inputs)
         except OpdefError:
             continue
-        after = Oracle(opdef.load(path)).run(inputs)
+        after = OnnxRuntime().load(opdef.load(path)).run(inputs)
         assert list(after) == list(before), case.name
         if not any(map(is_random, model.graph.walk())):
             assert_close(list(after.values()), list(before.values()), case)

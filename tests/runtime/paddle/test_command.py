@@ -36,7 +36,7 @@ def test_outputs_are_written_by_name():
         (["--inputs", "pickled.npz"], "pickled.npz: array 'x': not a usable"),
         (["--inputs", "out.npz"], "also the file of inputs"),
         (["--inputs", LOOP / "inputs.npz", "--max-iterations", 1], "limit of 1 loop iterations"),
-        (["--kernels", "absent"], "--kernels absent: ModuleNotFoundError"),
+        (["--kernels", "absent"], "cannot import absent: ModuleNotFoundError"),
     ],
 )
 def test_unusable_input_writes_nothing(tmp_path, arguments, message):
@@ -59,6 +59,6 @@ def test_a_kernel_for_an_op_of_ones_own(tmp_path):
     )
     np.savez("in.npz", x=np.float32([1, 2]))
     arguments = "run", path, "--inputs", "in.npz", "-o", "out.npz", "--schemas", "ops.json"
-    assert "no kernel for shift" in cli(*arguments).stderr
+    assert "no kernel for shift" in cli(*arguments, "--engine", "opdef").stderr
     assert cli(*arguments, "--kernels", "mine.py").exit_code == 0
     assert read_arrays("out.npz")["y"].tolist() == [3, 4]

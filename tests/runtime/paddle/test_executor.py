@@ -72,7 +72,7 @@ def test_outputs_share_no_memory_and_inner_values_can_be_read(build):
 def test_every_op_without_a_kernel_is_named(build):
     model = build(op("digamma", "x", "a"), op("lgamma", "a", "b"), op("digamma", "b", "y"))
     with pytest.raises(UnsupportedError, match=r"no kernel for digamma, lgamma$"):
-        opdef.run(model, {"x": X})
+        opdef.run(model, {"x": X}, engine="opdef")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_node_that_may_mean_something_else_is_refused(build, edit, message):
     np.testing.assert_array_equal(opdef.run(model, {"x": X})["y"], X @ X.T)
     edit(first(model))
     with pytest.raises(OpdefError, match=f"matmul 'y': .*{message}"):
-        opdef.run(model, {"x": X})
+        opdef.run(model, {"x": X}, engine="opdef")
 
 
 def test_edits_between_runs_are_seen(build):
@@ -141,7 +141,7 @@ def test_damaged_attributes_never_give_a_traceback(tmp_path):
                 )
                 infer_model(model)
                 try:
-                    opdef.run(model, arrays)
+                    opdef.run(model, arrays, engine="opdef")
                 except OpdefError as error:
                     refused += 1
                     assert case.type in str(error)

@@ -9,8 +9,8 @@ from opdef.infermeta.enforce import enforce_one_of
 from opdef.infermeta.unary_layout import bounds
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops import tensor_arrays
-from opdef.runtime.ops.creation import dims
+from opdef.runtime.paddle.ops import tensor_arrays
+from opdef.runtime.paddle.ops.creation import dims
 from opdef.runtime.steps import TensorArray
 
 

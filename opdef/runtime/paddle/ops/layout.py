@@ -8,7 +8,7 @@ from opdef.infermeta.unary_layout import pad3d_pairs
 from opdef.kernels import pixel
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops.creation import dims
+from opdef.runtime.paddle.ops.creation import dims
 
 
 @built_in("reshape reshape2 flatten2 flatten_contiguous_range squeeze2 unsqueeze2", ignores="use_quantizer")

@@ -4,7 +4,7 @@ A kernel runs after its op's InferMeta function, so it trusts its arguments, and
 inferred dtype. It never writes into its inputs, and uses only what NumPy and CuPy both have.
 """
 
-from opdef.runtime.ops import (  # noqa: F401
+from opdef.runtime.paddle.ops import (  # noqa: F401
     activations,
     creation,
     elementwise,

@@ -11,7 +11,7 @@ from opdef.infermeta.unary_reduce import reduced_axes
 from opdef.kernels import normalization
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops.creation import dims
+from opdef.runtime.paddle.ops.creation import dims
 
 Axes = tuple[int, ...]
 

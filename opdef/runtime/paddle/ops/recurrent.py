@@ -6,7 +6,7 @@ from opdef.graph.meta import Array
 from opdef.infermeta.enforce import enforce
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops.activations import relu, sigmoid
+from opdef.runtime.paddle.ops.activations import relu, sigmoid
 
 
 def _cell(mode: str, fed: Array, recurred: Array, state: list[Array]) -> list[Array]:

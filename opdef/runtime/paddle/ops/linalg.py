@@ -7,7 +7,7 @@ from opdef.graph.meta import Array, MetaTensor
 from opdef.kernels import trace
 from opdef.kernels.arrays import namespace
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops.creation import dims
+from opdef.runtime.paddle.ops.creation import dims
 
 
 @built_in("matmul_v2 bmm")

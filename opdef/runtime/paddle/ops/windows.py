@@ -14,8 +14,8 @@ from opdef.kernels import convolution, interpolation, pooling, windows
 from opdef.kernels.arrays import namespace
 from opdef.kernels.randomness import draw_u
 from opdef.runtime.dispatch import built_in
-from opdef.runtime.ops.creation import dims
-from opdef.runtime.ops.indexing import put_along_axis
+from opdef.runtime.paddle.ops.creation import dims
+from opdef.runtime.paddle.ops.indexing import put_along_axis
 
 
 def _spatial(shape: tuple[int, ...], last: bool) -> tuple[int, ...]:

@@ -1,0 +1,43 @@
+"""What the user has added to opdef, carried along to a child process: ops, kernels and dialects."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opdef.graph.dialect import all_dialects, register_dialect
+from opdef.registry import current_registry, use_registry
+from opdef.runtime import dispatch
+from opdef.runtime.backend import Backend, Opener
+
+
+class Extensions:
+    """The registry, kernels and dialects that are in force now. It can be sent to a sandbox."""
+
+    def __init__(self) -> None:
+        self.registry = current_registry()  # the receiver works inside `use_registry` of this
+        self._kernels = dispatch.registered_kernels()
+        self._dialects = all_dialects()
+
+    def install(self) -> None:
+        known = {dialect.name: type(dialect) for dialect in all_dialects()}
+        for dialect in reversed(self._dialects):
+            if known.get(dialect.name) is not type(dialect):
+                register_dialect(dialect)
+        dispatch.replace_registered(self._kernels)
+
+
+class InContext:
+    """An opener whose backend works with the user's extensions."""
+
+    def __init__(self, opener: Opener) -> None:
+        self._opener, self._extensions = opener, Extensions()
+
+    def __call__(self) -> Backend:
+        self._extensions.install()
+        with use_registry(self._extensions.registry):
+            self._backend = self._opener()
+        self.loaded = self._backend.loaded
+        return self
+
+    def run(self, feeds: Mapping[str, Any], seconds: float | None) -> dict[str, Any]:
+        with use_registry(self._extensions.registry):
+            return self._backend.run(feeds, seconds)

@@ -1,0 +1,92 @@
+"""Running and timing a model in one call."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from opdef.errors import InputError, UnsupportedError
+from opdef.graph import Model, Node, load
+from opdef.graph.dialect import dialect_of
+from opdef.graph.meta import Array
+from opdef.registry import current_registry
+from opdef.runtime.dispatch import registered_kernels
+from opdef.runtime.engine import MAX_ITERATIONS, Session, choose_engine, find_engine
+
+# Each model's last session, with all that went into it. Loading a graph can take longer than running it.
+_LAST: WeakKeyDictionary[Model, tuple[list[object], Session]] = WeakKeyDictionary()
+
+
+def run(
+    model: Model,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    device: str = "cpu",
+    max_iterations: int = MAX_ITERATIONS,
+    values: Iterable[str] = (),
+    engine: str | None = None,
+    provider: str | None = None,
+) -> dict[str, Array]:
+    """The model's outputs by name, followed by the root graph's values that `values` names.
+
+    `engine` is "opdef", "onnxruntime" or "paddle". By default it is opdef's own, unless that lacks a kernel
+    and another is installed, or a `provider` is given.
+
+    Raises InputError for inputs that don't fit, or once the loops have made `max_iterations` turns in all,
+    and UnsupportedError naming every op that cannot be run.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"run takes a Model, such as opdef.load gives; not a {type(model).__name__}")
+    values = tuple(values)
+    options = (device, max_iterations, values, engine, provider)
+    state = [options, current_registry(), registered_kernels(), *_contents(model)]
+    earlier, session = _LAST.get(model, (None, None))
+    with suppress(ValueError):  # two different arrays, as attributes, have no truth value for ==
+        if session is not None and earlier == state:
+            return session.run(inputs or {})
+    chosen = choose_engine(model, name=engine, device=device, provider=provider, timeout=float("inf"))
+    # The session gets a twin of the Model object, or it would keep its own key alive.
+    session = chosen.load(replace(model), values=values, max_iterations=max_iterations)
+    _LAST[model] = state, session
+    return session.run(inputs or {})
+
+
+def latency(
+    source: Model | Path, inputs: Mapping[str, Any], *, engine: str | None = None, **options: Any
+) -> float:
+    """The median seconds of one run, in the engine that such models ship on and under its default settings.
+
+    Where that engine is not installed, opdef's own is timed. `options` are the fields of `Engine`.
+    """
+    dialect = dialect_of(source if isinstance(source, Model) else load(source))
+    chosen = find_engine(dialect, engine or dialect.oracle, **{"isolated": True} | options)
+    if engine is None and not chosen.is_installed():
+        chosen = find_engine(dialect, **{"isolated": True} | options)
+    with chosen.configured(optimize=chosen.has_passes).load(source) as session:
+        return session.latency(inputs)
+
+
+def has_kernel(node: Node, model: Model) -> bool | None:
+    """Whether the engine that such models ship on runs this node at its dtypes. None if it cannot tell."""
+    dialect = dialect_of(model)
+    try:
+        return find_engine(dialect, dialect.oracle, isolated=True, threads=1).has_kernel(node, model)
+    except UnsupportedError:  # no child process can be started
+        return None
+
+
+def _contents(model: Model) -> list[object]:
+    contents: list[object] = [model.path, model.origin, dict(model.versions), *model.output_names]
+    for graph in model.graph.graphs():
+        contents += [(value, value.name, value.meta) for value in graph.inputs]
+        contents += [graph.outputs, *((value, value.weight, value.overridable) for value in graph.weights)]
+        for node in graph:
+            attrs = {
+                name: value.copy() if type(value) is list else value for name, value in node.attrs.items()
+            }
+            names = [value.name for value in node.output_values]
+            slots = dict(node.inputs), dict(node.outputs), dict(node.blocks)
+            contents.append((node, node.domain, node.type, node.version, slots, names, attrs))
+    return contents
