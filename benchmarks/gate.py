@@ -1,4 +1,7 @@
-"""Times the whole `opdef validate` process against one that only parses the same files."""
+"""Times the whole `opdef validate` process against one that only parses the same files.
+
+Given a Paddle checkout as its argument, it also times `--guards` on the whole of it.
+"""
 
 import os
 import resource
@@ -26,7 +29,9 @@ for path in Path(sys.argv[1]).glob("*.pbtxt"):
 def measure(command: list[str]) -> tuple[float, float]:
     """Wall and CPU seconds."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    run = subprocess.run(command, check=False, capture_output=True, text=True)
+    if run.returncode not in (0, 1) or "Traceback" in run.stderr:  # 1 stands for findings
+        sys.exit(run.stderr)
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -78,6 +83,14 @@ def main() -> None:
         target = f"at most {limit} times the row above: {verdict}" if limit else ""
         ratios = f"{times[0] / base[0]:.2f} | {times[1] / base[1]:.2f}"
         print(f"| {name} | {files:,} | {times[0]:.3f} | {times[1]:.3f} | {ratios} | {target} |")
+    for checkout in sys.argv[1:]:
+        wall, cpu = min(
+            measure([*validate, "--guards", checkout, "--against", checkout]) for _ in range(RUNS)
+        )
+        verdict = "met" if wall < 10 else "missed"
+        print(
+            f"| `opdef validate --guards` | a checkout | {wall:.3f} | {cpu:.3f} | | | under 10 s: {verdict} |"
+        )
 
 
 if __name__ == "__main__":

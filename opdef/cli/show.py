@@ -65,7 +65,7 @@ def show(name: str, passes: str, guards: tuple[Path, ...], format_: str) -> None
     if index:
         say()
         say("framework passes", bold=True)
-        for use in uses or ["none"]:
+        for use in list(map(str, uses)) or ["none"]:
             say(f"  {use}")
 
 

@@ -121,7 +121,12 @@ def _print(outcome: Outcome | None, format_: str) -> None:
     if format_ == "json":
         result: dict[str, Any] = {"findings": [finding._asdict() for finding in findings]}
         for op in changed:
-            record = {"domain": op.domain, "op": op.op, "changes": op.changes, "passes": rules(op)}
+            record: dict[str, Any] = {
+                "domain": op.domain,
+                "op": op.op,
+                "changes": op.changes,
+                "passes": rules(op),
+            }
             record["framework_passes"] = [use._asdict() for use in op.uses]
             result.setdefault("changed", []).append(record)
         say_json(result)

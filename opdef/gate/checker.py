@@ -97,11 +97,14 @@ class Gate:
         base: str | None = None,
         baseline: Baseline | None = None,
     ) -> Outcome:
-        """With `guards` and no `paths`, only the passes are checked."""
-        if (fix or base is not None) and not paths:
-            raise InputError(f"name the files or folders to {'fix' if fix else 'compare with the base'}")
-        paths = paths or ([] if guards else self.bundled_folders())
+        """With `guards` alone, only the passes are checked. The OpDef files of their checkout still apply."""
         definers = paths or list(filter(None, map(opdefs_around, guards)))
+        if fix and not paths:
+            raise InputError("name the files or folders to fix")
+        if base is not None and not (paths := definers):
+            raise InputError(f"name the OpDef files or folders to compare with {base}")
+        if not paths and not guards:
+            paths = definers = self.bundled_folders()
         self._own_facts = facts_beside(definers)
         self._facts = {}
         baseline = baseline or Baseline()

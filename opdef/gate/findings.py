@@ -107,7 +107,8 @@ class Finding(NamedTuple):
     def of(
         cls, rule: str, op: str | None, key: Key | None, place: tuple[str, int, int], message: str
     ) -> "Finding":
-        return cls(rule, RULES[rule].severity, op, *(key or (None, None)), *place, message)
+        kind, item = key or (None, None)
+        return cls(rule, RULES[rule].severity, op, kind, item, *place, message)
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}:{self.column}: {self.severity}[{self.rule}] {self.message}"

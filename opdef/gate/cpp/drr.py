@@ -92,8 +92,10 @@ class _Reader(Interpreter):
 
     def read(self, function: Node) -> Iterator[Matched | Unreadable]:
         rule = enclosing_class(function.children[-1]) or last_name(function.child_by_field_name("declarator"))
+        self.steps = 0
         outside = self._prepare()
-        for arguments in self._created.get(rule) or [None]:
+        instances: list[list[Any] | None] = [*self._created.get(rule, ())]
+        for arguments in instances or [None]:
             self._ops, self._calls, self._forwarded = [], [], []
             self.run(function.child_by_field_name("body"), self._instance(rule, arguments, dict(outside)))
             kept = self._kept()

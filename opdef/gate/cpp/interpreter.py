@@ -14,7 +14,7 @@ from tree_sitter import Node
 
 from opdef.gate.cpp.source import Unreadable, last_name, parts, string_value, text
 
-MAX_STEPS = 2_000_000  # for one file; Paddle's largest needs a twentieth of this
+MAX_STEPS = 200_000  # for one rule
 MAX_LENGTH = 1000  # of a string or a `OneOf`
 
 UNKNOWN: Any = object()
@@ -44,7 +44,7 @@ class Interpreter:
     """A subclass gives meaning to the calls that it knows."""
 
     def __init__(self) -> None:
-        self._steps = 0
+        self.steps = 0
 
     def call(self, node: Node, name: str, receiver: Any, arguments: list[Any], scope: Scope) -> Any:
         """`receiver` is None unless the call is to a method."""
@@ -73,8 +73,8 @@ class Interpreter:
         """Run a statement, or give the value of an expression."""
         if node is None:
             return UNKNOWN
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
             raise Unreadable(node.start_byte, f"following it takes more than {MAX_STEPS:,} steps")
         field = node.child_by_field_name
         match node.type:

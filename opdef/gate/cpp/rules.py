@@ -51,8 +51,8 @@ def _left_out(guard: CppGuard, definition: Definition) -> Iterator[Finding]:
         subject = f"{describe(key)} of {guard.op}"
         if key[0] == "attrs" and (key in definition.filed_extra or key[1] in definition.facts.framework_wide):
             why = "files it as extra" if key in definition.filed_extra else "exempts it for every op"
-            text = f"{guard.pass_name} can give wrong numbers: nothing checks {subject}, which "
-            text += f"{reasons.get(key, 'is def')}, since Paddle {why}; add {_chain(item, default=False)}"
+            text = f"{guard.pass_name} can give wrong numbers: {subject} {reasons.get(key, 'is def')}, but "
+            text += f"the guard leaves it out and Paddle {why}; add {_chain(item, default=False)}"
             yield Finding.of("guard-ignores-item", guard.op, key, guard.place, text)
             continue
         if key[0] != "attrs":

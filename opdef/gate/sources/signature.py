@@ -75,7 +75,7 @@ def default_value(text: str | None, attr_type: str) -> Any:
         return None
 
 
-def _number(text: str) -> float:
+def _number(text: str) -> Any:
     """A literal, or arithmetic on literals such as `1.0f / 8`."""
     if len(text) > 100:
         raise ValueError(text)
