@@ -1,227 +1,363 @@
-"""Inputs for a model that came with none."""
+"""Inputs for a model that came with none.
 
-from collections.abc import Mapping, Sequence
+    for each in InputGenerator(model, dims={"past": [0, 64]}).sets():
+        session.run(each.arrays)
+
+Sizes come from the relations that the model's ops demand, such as a mask as long as the cache and the new
+tokens together. Elements come from what those ops need: legal indices, divisors other than 0, and the model's
+own categories. Nothing is run here, so a set can still fail on an op whose needs no rule states.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdef.difftest.needs import channels, index_limit, is_divisor
+from opdef.difftest.contents import Context, contents, overridden
+from opdef.difftest.draws import (
+    FLAT,
+    LARGE,
+    MIXED,
+    NEGATIVE,
+    POSITIVE,
+    SMALL,
+    STYLES,
+    WHOLE,
+    WIDE,
+    Style,
+    draw,
+)
+from opdef.difftest.needs import needs_of
+from opdef.difftest.relations import Relations
+from opdef.difftest.solver import Assignment, Solver
 from opdef.errors import InputError, UnsupportedError
-from opdef.graph import MetaTensor, Model, Value
-from opdef.graph.meta import Array
-from opdef.infermeta.support import sizes_are_hints
+from opdef.graph import Model, Value
+from opdef.infermeta.polynomial import Atom, as_atom, evaluate, symbols
+
+__all__ = ["STYLES", "InputGenerator", "InputSet", "Style", "draw"]
 
 MAX_ELEMENTS = 1 << 28  # in one generated input
+MAX_TENSOR_BYTES = 1 << 29  # in one tensor that a run computes, beyond the size of the largest weight
+MAX_RUN_BYTES = 1 << 30  # in all the tensors of a run, where the sizes are ours to choose
+
+SizeKey = str | tuple[str, int]
+
+_BATCHES = {MIXED: 2, NEGATIVE: 1, POSITIVE: 3, SMALL: 1, LARGE: 1}
+_OVERRIDING = (NEGATIVE, SMALL, LARGE)  # the styles in which inputs that have a default get other values
+_LONG, _FAIRLY_LONG = 260, 70  # past the usual limits of 256, and of 64
+_MOST_EMPTY_SETS = 4
 
 
-class _Style(NamedTuple):
-    name: str
-    sign: int  # 0 for mixed
-    spread: float
-    batch: int
-    overrides: bool  # whether overridable initializers get other values
+class InputSet(NamedTuple):
+    title: str  # such as "all-negative inputs"
+    arrays: dict[str, Any]  # a list of arrays for a sequence; an optional input may be left out
+    ordinary: bool  # whether the model should be expected to take it
+    sizes: dict[str, int]  # the dynamic sizes, by name
 
 
-# One sign exposes padding and clipping, small values an epsilon, and large ones a threshold.
-STYLES = (
-    _Style("mixed-sign", 0, 1.0, 2, False),
-    _Style("all-negative", -1, 1.0, 1, True),
-    _Style("all-positive", 1, 1.0, 3, False),
-    _Style("small", 0, 1e-3, 1, True),
-    _Style("large", 0, 8.0, 1, True),
-)
+class _Wish(NamedTuple):
+    """Sizes to start from, taken in turn. The solver moves them as the model demands."""
 
-
-class _Plan(NamedTuple):
-    image: tuple[int, ...]  # sizes for the dynamic dimensions of inputs of rank 4 or more, taken in turn
+    image: tuple[int, ...]  # for inputs of rank 4 or more
     other: tuple[int, ...]
-    plain: bool = False  # a batch of 1, and integers of 0 and 1 only
 
 
-# Nothing in a file says which sizes a model can take, so these are tried in order until it runs.
-PLANS = (
-    _Plan((32, 64), (6, 8, 4)),
-    _Plan((64,), (8,)),
-    _Plan((32,), (8,), plain=True),
-    _Plan((48, 320), (1,), plain=True),
-    _Plan((224,), (128,), plain=True),
-    _Plan((640,), (3000,), plain=True),
-)
-# The sizes above are even, which hides how an op rounds, and stay the same from set to set.
-_ODD = _Plan((35, 45), (7, 11, 5))
+_USUAL = _Wish((32, 64), (6, 8, 4, 10))
+_ODD = _Wish((35, 45, 37, 41), (7, 11, 5, 9, 13))  # even sizes hide how an op rounds
+_FALLBACKS = (_Wish((64,), (8,)), _Wish((224,), (128,)))
 
 
-def sample_inputs(
-    model: Model, *, seed: int = 0, shapes: Mapping[str, Sequence[int]] | None = None, plan: int = 0
-) -> list[dict[str, Array]]:
-    """One set of inputs for each of STYLES. `plan` picks the dynamic sizes that `shapes` omits."""
-    return [_sample(model, seed, shapes or {}, number, PLANS[plan]) for number in range(len(STYLES))]
+class InputGenerator:
+    """`shapes` fixes the shapes of some inputs. `dims` gives each named size the values to take in turn."""
 
+    def __init__(
+        self,
+        model: Model,
+        *,
+        seed: int = 0,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        dims: Mapping[str, Sequence[int] | int] | None = None,
+    ) -> None:
+        self._seed, self._wish, self._cautious = seed, _USUAL, False
+        self._relations = relations = Relations(model.inlined(), shapes or {})
+        self._needs = {value: needs_of(value, relations) for value in relations.shapes}
+        self._dims = [self._pins(choice) for choice in _choices(dims or {})]
+        self._chosen = bool(shapes or dims)
+        weights = [value.weight.nbytes for value in model.graph.weights if value.weight is not None]
+        self._largest = MAX_TENSOR_BYTES + 4 * max(weights, default=0)
 
-def odd_inputs(model: Model, seed: int, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array] | None:
-    """A set in which the dynamic sizes are odd. None if only the batch is free."""
-    free = (value for value in model.graph.inputs if value.weight is None and value.name not in shapes)
-    if all(isinstance(dim, int) for value in free for dim in (value.meta.shape or ())[1:]):
-        return None
-    return _sample(model, seed, shapes, 0, _ODD)
+    def sets(self, like: Mapping[str, Any] | None = None) -> Iterator[InputSet]:
+        """The ordinary sets, then those with edge values and edge sizes.
 
+        With `like`, a set that is known to run, the sets of values keep its sizes and its integers.
+        """
+        first, *others = self._dims
+        pins = first if like is None else self._sizes_of(like)
+        for style, batch in _BATCHES.items():
+            yield self._ordinary(style, f"{style.name} inputs", batch, pins, like)
+            for more in (self._dims if like is not None and first else others) if style is MIXED else ():
+                yield self._ordinary(style, f"inputs with {self._describe(more)}", batch, more, None)
+        for style in (WIDE, WHOLE, FLAT) if self._relations.shapes else ():
+            yield self._ordinary(style, f"{style.name} inputs".replace("rows inputs", "rows"), 2, pins, like)
+        seen = [self._fit(MIXED, self._wishes(self._wish, 2), first, self._relations.roomy)]
+        for title, wishes, pinned, solver in self._edge_sizes(first):
+            found = self._fit(MIXED, wishes, first | pinned, solver)
+            if found is not None and found not in seen:
+                seen.append(found)
+                yield self._fill(title, MIXED, found, None)._replace(ordinary=False)
 
-def _sample(
-    model: Model, seed: int, shapes: Mapping[str, Sequence[int]], number: int, plan: _Plan
-) -> dict[str, Array]:
-    style, random = STYLES[number], np.random.default_rng([seed, number])
-    sizes = _named_sizes(model, shapes)
-    arrays = {}
-    for value in model.graph.inputs:
-        if value.weight is not None:
-            if style.overrides and (other := _override(value.weight.array, random, number)) is not None:
-                arrays[value.name] = other
-            continue
-        given = shapes.get(value.name)
-        shape = tuple(given) if given is not None else _shape(value, sizes, style, plan)
-        if _is_setting(value, model):
-            arrays[value.name] = random.uniform(0.6, 1.4, shape).astype(value.meta.dtype)
+    def sized(self, sizes: Mapping[SizeKey, int] | int, style: Style = MIXED) -> InputSet | None:
+        """A set with these sizes, or with every size but the batch as near as can be to one number.
+
+        None if the model cannot take them, or not within the memory budget.
+        """
+        if isinstance(sizes, int):
+            wishes, pins = self._wishes(_Wish((sizes,), (sizes,)), 1), self._dims[0]
         else:
-            arrays[value.name] = _values(value, shape, style, plan, random)
-    return arrays
+            try:
+                wishes, pins = self._wishes(self._wish, 1), self._dims[0] | self._pins(sizes)
+            except InputError:
+                return None
+        found = self._fit(style, wishes, pins, self._relations.plain, shrink=False)
+        if found is None:
+            return None
+        title = f"inputs with {self._describe(found)}" if self._relations.free else f"{style.name} inputs"
+        return self._fill(title, style, found, None)._replace(ordinary=False)
 
+    def fallbacks(self) -> Iterator[InputGenerator]:
+        """Generators to try when no ordinary set runs: equal and larger sizes, and integers of 0 and 1."""
+        for wish in _FALLBACKS if self._relations.free else _FALLBACKS[:1]:
+            other = copy.copy(self)
+            other._wish, other._cautious = wish, True
+            yield other
 
-def edge_inputs(model: Model, like: Mapping[str, Array], seed: int) -> dict[str, dict[str, Array]]:
-    """Sets that ordinary draws never give, by title. Only the data inputs of `like` change."""
-    random = np.random.default_rng([seed, len(STYLES)])
-    names = [value.name for value in model.graph.inputs if _is_data(value, like.get(value.name), model)]
-    if not names:
-        return {}
-    return {
-        "wide-ranging inputs": {**like, **{name: _wide(like[name], random) for name in names}},
-        # These tie with each other, and with the usual thresholds.
-        "whole-number inputs": {
-            **like,
-            **{name: np.round(like[name]).astype(like[name].dtype) for name in names},
-        },
-    }
-
-
-def _is_data(value: Value, array: Array | None, model: Model) -> bool:
-    if not isinstance(array, np.ndarray) or value.weight is not None or _is_setting(value, model):
-        return False
-    if array.dtype.kind in "iu":
-        # A short list of integers may well be a shape or a count.
-        is_list = array.ndim < 2 and array.size <= 8
-        return not (is_list or index_limit(value) or is_divisor(value) or "mask" in value.name.lower())
-    return array.dtype.kind == "f"
-
-
-def _wide(like: Array, random: np.random.Generator) -> Array:
-    """Every magnitude with both signs, the largest first so that even two elements reach it."""
-    largest = 1000 if like.dtype.kind == "f" else min(np.iinfo(like.dtype).max, 1 << 40)
-    sizes = np.repeat(np.geomspace(largest, 1, (like.size + 1) // 2), 2)[: like.size]
-    sizes *= random.uniform(0.7, 1, like.size)
-    sizes[1::2] *= 1 if like.dtype.kind == "u" else -1
-    return random.permutation(sizes).reshape(like.shape).astype(like.dtype)
-
-
-def _named_sizes(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-    """Check the caller's shapes, and give the sizes that they fix for named dimensions."""
-    inputs = {value.name: value for value in model.graph.inputs}
-    sizes: dict[str, int] = {}
-    for name, shape in shapes.items():
-        if name not in inputs:
-            raise InputError(f"a shape is given for '{name}', but the inputs are: {', '.join(inputs)}")
-        if not isinstance(shape, Sequence | np.ndarray) or not all(isinstance(n, Integral) for n in shape):
-            raise InputError(f"the shape of '{name}' is {shape!r}; it must be a list of sizes")
-        meta = inputs[name].meta
-        misfit = meta.conflicts(MetaTensor(tuple(shape))) and not sizes_are_hints(inputs[name])
-        if misfit or min(shape, default=0) < 0:
-            raise InputError(f"the shape {list(shape)} does not fit input '{name}', which is {meta}")
-        sizes |= {
-            dim: size for dim, size in zip(meta.shape or (), shape, strict=False) if isinstance(dim, str)
+    def legal_range(self, name: str, sizes: Mapping[str, int] | None = None) -> tuple[int, int] | None:
+        """The least and the greatest element of an input that holds indices, at a set's `sizes`."""
+        value = next((value for value in self._needs if value.name == name), None)
+        found = self._fit(MIXED, self._wishes(self._wish, 1), self._dims[0], self._relations.roomy) or {}
+        found |= {
+            atom: (sizes or {})[f.name] for atom, f in self._relations.free.items() if f.name in (sizes or {})
         }
-    return sizes
+        return None if value is None else self._legal(value, found)
+
+    def _legal(self, value: Value, sizes: Assignment) -> tuple[int, int] | None:
+        limits, dtype = self._needs[value].limits, self._relations.declared[value].meta.dtype
+        if not limits or dtype is None or dtype.kind not in "iu":
+            return None
+        low, high = 0, int(np.iinfo(dtype).max)
+        for size, factor, offset in limits:
+            count = evaluate(size, dict(sizes)) if symbols(size) <= sizes.keys() else 1
+            low, high = max(low, -(offset // factor)), min(high, (count - 1 - offset) // factor)
+        return (low, high) if low <= high else (0, 0)
+
+    def _pins(self, sizes: Mapping[Any, int]) -> Assignment:
+        pins = {}
+        for key, number in sizes.items():
+            size = self._relations.find(key)
+            if not isinstance(number, Integral) or number < 0:
+                raise InputError(f"size {key!r} is {number!r}; it must be a whole number, 0 or more")
+            if atom := as_atom(size):
+                pins[atom] = int(number)
+            elif size != number:
+                raise InputError(f"size {key!r} is given as {number}, but it is fixed at {size}")
+        return pins
+
+    def _sizes_of(self, arrays: Mapping[str, Any]) -> Assignment:
+        pins = {}
+        for value, shape in self._relations.shapes.items():
+            given = getattr(arrays.get(value.name), "shape", ())
+            pins |= {atom: n for size, n in zip(shape, given, strict=False) if (atom := as_atom(size))}
+        return pins
+
+    def _describe(self, sizes: Assignment) -> str:
+        return ", ".join(
+            f"{free.name}={sizes[atom]}" for atom, free in self._relations.free.items() if atom in sizes
+        )
+
+    def _wishes(self, wish: _Wish, batch: int, *, unequal: bool = False) -> Assignment:
+        """Unnamed sizes on one axis start equal, in case they must be and no rule says so."""
+        wishes, turns = {}, itertools.count(1)
+        for atom, free in self._relations.free.items():
+            choices = wish.image if free.rank >= 4 and atom not in self._relations.summed else wish.other
+            if free.is_batch and free.rank > 1:
+                wishes[atom] = 1 if self._cautious else batch
+            elif free.is_batch:
+                wishes[atom] = next(iter(wishes.values()), batch)
+            else:
+                wishes[atom] = choices[(next(turns) if free.named or unequal else free.axis) % len(choices)]
+        return wishes
+
+    def _edge_sizes(self, pins: Assignment) -> Iterator[tuple[str, Assignment, Assignment, Solver]]:
+        relations = self._relations
+        free = {atom: size for atom, size in relations.free.items() if atom not in pins}
+        if not free:
+            return
+        usual = self._wishes(self._wish, 2)
+        yield (
+            "inputs of odd sizes",
+            self._wishes(_ODD, 2 + all(f.is_batch for f in free.values()) * 3, unequal=True),
+            {},
+            relations.roomy,
+        )
+        # The sizes of caches come first. Unnamed sizes in the same place of like inputs go together.
+        families: dict[object, list[Atom]] = {}
+        for atom in sorted(free, key=lambda atom: (atom not in relations.summed, -free[atom].rank)):
+            size = free[atom]
+            families.setdefault(atom if size.named else (size.axis, size.rank), []).append(atom)
+        for family in list(families.values())[:_MOST_EMPTY_SETS]:
+            yield f"inputs with {free[family[0]].name}=0", usual, dict.fromkeys(family, 0), relations.plain
+        yield "inputs of the least sizes", dict.fromkeys(usual, 1), {}, relations.bare
+        # Sizes that only have to broadcast need not be equal.
+        for shape in list(relations.shapes.values())[:2] if len(relations.shapes) > 1 else ():
+            ones = dict.fromkeys(symbols(*shape) & free.keys(), 1)
+            if ones and len(ones) < len(free):
+                yield "inputs that broadcast", usual, ones, relations.bare
+        long = _FAIRLY_LONG if relations.data_dependent else _LONG
+        only_batch = all(size.is_batch for size in free.values())
+        is_small = relations.memory(usual)[1] < 1 << 20
+        batch = long if only_batch and is_small else 1
+        if batch > 1 or not only_batch:
+            yield "long inputs", self._wishes(_Wish((long,), (long,)), batch), {}, relations.plain
+
+    def _ordinary(
+        self, style: Style, title: str, batch: int, pins: Assignment, like: Mapping[str, Any] | None
+    ) -> InputSet:
+        relations, wishes = self._relations, self._wishes(self._wish, batch)
+        found = self._fit(style, wishes, pins, relations.roomy)
+        if found is None:
+            found = self._fit(style, wishes, pins, relations.plain, budget=False)
+            start = wishes | self._elements(style, wishes | pins) | pins
+            unmet = relations.bare.first_unmet(start) if found is None and like is None and pins else None
+            if unmet and self._fit(style, wishes, {}, relations.bare, budget=False) is not None:
+                raise InputError(f"the model cannot take {self._describe(pins)}: {unmet}")
+            found = start if found is None else found  # the engine can say best what is wrong with it
+            largest = relations.memory(found)[0]
+            if largest > self._largest and not (self._chosen or like is not None):
+                raise UnsupportedError(f"a run would make a tensor of {largest / 1e9:.1f} GB")
+        return self._fill(title, style, found, like)
+
+    def _fit(
+        self, style: Style, wishes: Assignment, pins: Assignment, solver: Solver, *,
+        shrink: bool = True, budget: bool = True,
+    ) -> Assignment | None:  # fmt: skip
+        """Sizes that meet the demands. While there are none, or they take too much memory, wish for less."""
+        relations, elements = self._relations, self._elements(style, wishes | pins)
+        fixed = {*pins, *(atom for atom in elements if atom not in relations.steering or atom.high == 1)}
+        wishes = wishes | elements
+        while True:
+            found = solver.solve(wishes | pins, fixed)
+            if found is not None:
+                largest, together = relations.memory(found)
+                if not budget or (largest <= self._largest and together <= MAX_RUN_BYTES):
+                    return found
+            less = {atom: size if atom in fixed else (size + 1) // 2 for atom, size in wishes.items()}
+            if not shrink or less == wishes:
+                return None
+            wishes, solver = less, relations.plain if solver is relations.roomy and found else solver
+
+    def _elements(self, style: Style, sizes: Assignment) -> Assignment:
+        """What the small integer inputs would hold, if the solver did not move those that decide a size."""
+        elements = {}
+        for value, atoms in self._relations.elements.items():
+            drawn = self._tensor(value, style, sizes).ravel().tolist()
+            for atom, number in zip(atoms, map(int, drawn), strict=True):
+                elements[atom] = abs(number) if atom in self._relations.steering else number
+        return elements
+
+    def _fill(self, title: str, style: Style, sizes: Assignment, like: Mapping[str, Any] | None) -> InputSet:
+        relations, arrays = self._relations, {}
+        for value, declared in relations.declared.items():
+            given = (like or {}).get(value.name)
+            if given is not None and self._keeps(value, given, style):
+                arrays[value.name] = given
+            elif value.weight is not None:
+                if style in _OVERRIDING:
+                    other = overridden(value.weight.array, style is LARGE, self._random(value, style))
+                    arrays |= {} if other is None else {value.name: other}
+            elif "optional" in declared.containers and style in (NEGATIVE, SMALL):
+                continue
+            elif "sequence" in declared.containers:
+                count = _BATCHES.get(style, 2) + (style is not NEGATIVE)
+                arrays[value.name] = [self._tensor(value, style, sizes, turn) for turn in range(count)]
+            elif value in relations.elements:
+                numbers = np.array([sizes[atom] for atom in relations.elements[value]], object)
+                arrays[value.name] = numbers.astype(declared.meta.dtype).reshape(self._shape(value, sizes))
+            else:
+                arrays[value.name] = self._tensor(value, style, sizes)
+        named = {free.name: sizes[atom] for atom, free in relations.free.items()}
+        return InputSet(title, arrays, style.ordinary, named)
+
+    def _keeps(self, value: Value, given: Any, style: Style) -> bool:
+        """Whether an input of a set that is known to run is safer left as it is."""
+        needs = self._needs.get(value)
+        if needs is None or not isinstance(given, np.ndarray) or needs.is_setting:
+            return True
+        if given.dtype.kind not in "iu":
+            return given.dtype.kind != "f"
+        is_list = given.ndim < 2 and given.size <= 8
+        return style.ordinary or is_list or needs.is_mask or needs.is_length
+
+    def _shape(self, value: Value, sizes: Assignment) -> tuple[int, ...]:
+        return tuple(evaluate(size, dict(sizes)) for size in self._relations.shapes[value])
+
+    def _random(self, value: Value, style: Style, turn: int = 0) -> np.random.Generator:
+        names = (zlib.crc32(name.encode(errors="replace")) for name in (value.name, style.name))
+        return np.random.default_rng([self._seed, *names, turn])
+
+    def _tensor(self, value: Value, style: Style, sizes: Assignment, turn: int = 0) -> Any:
+        relations = self._relations
+        dtype, shape = relations.declared[value].meta.dtype, self._shape(value, sizes)
+        if dtype is None:
+            raise UnsupportedError(f"input '{value.name}' is not a tensor of a known dtype")
+        if np.prod(shape, dtype=float) > MAX_ELEMENTS:
+            raise UnsupportedError(f"input '{value.name}' would have more than {MAX_ELEMENTS:,} elements")
+        lengths = [sizes[atom] for atom, free in relations.free.items() if not free.is_batch]
+        lengths = lengths or [
+            dims[1] for dims in relations.shapes.values() if dims[1:] and isinstance(dims[1], int)
+        ]
+        context = Context(style, self._random(value, style, turn), min(lengths, default=1), self._cautious)
+        return contents(shape, dtype, self._needs[value], self._legal(value, sizes), context)
 
 
-def _shape(value: Value, sizes: dict[str, int], style: _Style, plan: _Plan) -> tuple[int, ...]:
-    declared = value.meta.shape
-    if declared is None:
-        raise UnsupportedError(f"input '{value.name}' declares no shape")
-    choices = plan.image if len(declared) >= 4 else plan.other
-    shape: list[int] = []
-    for axis, dim in enumerate(declared):
-        if isinstance(dim, int):
-            size = dim
-        elif dim in sizes:
-            size = sizes[dim]
-        elif axis == 0:
-            size = 1 if plan.plain else style.batch
-        elif dim and (total := _sum_of_named(dim, sizes)):
-            size = total
-        else:
-            size = channels(value, axis) or choices[(axis if dim is None else len(sizes)) % len(choices)]
-        if isinstance(dim, str):
-            sizes[dim] = size
-        shape.append(size)
-    return tuple(shape)
+def _choices(dims: Mapping[str, Sequence[int] | int]) -> list[dict[str, int]]:
+    """Every combination of the values, or each value at least once if those are many."""
+    lists = {name: list(each) if isinstance(each, Sequence) else [each] for name, each in dims.items()}
+    for name, values in lists.items():
+        if not values:
+            raise InputError(f"size {name!r} is given no value")
+    if np.prod([len(values) for values in lists.values()], dtype=float) <= 16:
+        return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+    turns = range(max(map(len, lists.values())))
+    return [{name: values[turn % len(values)] for name, values in lists.items()} for turn in turns]
 
 
-def _sum_of_named(dim: str, sizes: Mapping[str, int]) -> int | None:
-    """Exporters name some dimensions by a sum, such as "past_length + 1"."""
-    terms = [int(term) if term.isdecimal() else sizes.get(term) for term in map(str.strip, dim.split("+"))]
-    return sum(filter(None, terms)) if len(terms) > 1 and None not in terms else None
+# The earlier interface, until its last users have moved to InputGenerator.
+class _Numbered(dict):  # type: ignore[type-arg]
+    def __missing__(self, number: int) -> Style:
+        return list(self.values())[number]  # type: ignore[no-any-return]
 
 
-def _is_setting(value: Value, model: Model) -> bool:
-    """A few floats beside a sequence of tokens, such as a speed. One far from 1 can exhaust memory."""
-    meta = value.meta
-    if meta.dtype is None or meta.dtype.kind != "f" or (meta.rank or 0) > 1 or not 0 < (meta.size or 0) <= 4:
-        return False
-    return any(other.meta.size is None and index_limit(other) for other in model.graph.inputs)
+STYLES = _Numbered(STYLES)
+PLANS = range(2)
 
 
-def _values(
-    value: Value, shape: tuple[int, ...], style: _Style, plan: _Plan, random: np.random.Generator
-) -> Array:
-    dtype = value.meta.dtype
-    if dtype is None:
-        raise UnsupportedError(f"input '{value.name}' is not a tensor of a known dtype")
-    if np.prod(shape, dtype=float) > MAX_ELEMENTS:
-        raise UnsupportedError(f"input '{value.name}' would have more than {MAX_ELEMENTS:,} elements")
-    data: Any
-    if dtype.kind == "b":
-        # Both values are certain to turn up, so both branches of an `if` run.
-        data = np.full(shape, style.sign > 0) if style.sign else random.random(shape) < 0.5
-    elif dtype.kind in "iu" or "int" in dtype.name:
-        data = _integers(value, shape, style, plan, random)
-    elif dtype.kind in "OSU":
-        data = random.choice(np.array(["a", "B", "opdef", "1", ""], dtype=object), shape)
-    else:
-        data = random.normal(0, style.spread, shape)
-        data = style.sign * (np.abs(data) + 0.05) if style.sign else data
-    return np.asarray(data).astype(dtype)
+def sample_inputs(model: Model, *, seed: int = 0, shapes: Any = None, plan: int = 0) -> list[dict[str, Any]]:
+    generator = InputGenerator(model, seed=seed, shapes=shapes)
+    sets = itertools.islice((next(generator.fallbacks()) if plan else generator).sets(), len(_BATCHES))
+    return ([each.arrays for each in sets] * 2)[-len(STYLES) :][::1]
 
 
-def _integers(
-    value: Value, shape: tuple[int, ...], style: _Style, plan: _Plan, random: np.random.Generator
-) -> Any:
-    if limit := index_limit(value):
-        return random.integers(0, limit, shape)
-    if plan.plain or "mask" in value.name.lower():
-        mask = np.asarray(random.random(shape) < (1 if style.sign > 0 or is_divisor(value) else 0.7))
-        mask[(..., slice(1))[: len(shape) + 1]] = True
-        return mask
-    unsigned = str(value.meta.dtype).startswith("u")
-    high = 256 if value.meta.dtype == np.uint8 else 8
-    data = random.integers(1 if style.sign else 0 if unsigned else -high + 1, high, shape)
-    data = -data if style.sign < 0 and not unsigned else data
-    return np.where(data == 0, 1, data) if is_divisor(value) else data
+def edge_inputs(model: Model, like: Mapping[str, Any], seed: int) -> dict[str, dict[str, Any]]:
+    sets = itertools.islice(InputGenerator(model, seed=seed).sets(like), len(_BATCHES), len(_BATCHES) + 2)
+    return {each.title: each.arrays for each in sets}
 
 
-def _override(default: Array, random: np.random.Generator, number: int) -> Array | None:
-    if default.dtype.kind == "f":
-        # Each keeps its sign, since it may be a variance.
-        moved = np.where(default == 0, 0.5, default) * random.uniform(0.4, 0.8, default.shape)
-        return np.asarray(moved, default.dtype)
-    # Another integer may well be illegal, so only the last set risks it.
-    if number == len(STYLES) - 1 and default.dtype.kind in "biu":
-        return np.asarray(~default if default.dtype.kind == "b" else default + 1, default.dtype)
-    return None
+def odd_inputs(model: Model, seed: int, shapes: Any) -> dict[str, Any] | None:
+    sets = InputGenerator(model, seed=seed, shapes=shapes).sets()
+    return next((each.arrays for each in sets if "odd" in each.title), None)

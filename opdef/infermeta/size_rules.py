@@ -1,5 +1,6 @@
 """The size rules that mean the same in every dialect. A dialect's own rules read its attributes for them."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from opdef.infermeta.arithmetic import (
     nonzero_or,
     select,
 )
-from opdef.infermeta.polynomial import Size, product, total
+from opdef.infermeta.polynomial import Size, exact_quotient, product, total
 from opdef.infermeta.symbolic import (
     MAX_ELEMENTS,
     Call,
@@ -86,8 +87,18 @@ def shifted(call: Call, a: Symbolic, b: Symbolic, sign: int) -> Symbolic:
     result = elementwise(call, (a, b), lambda x, y: x + y * sign)
     if result.values is None and (left := a.extremes) and (right := b.extremes):
         low, high = (end * sign for end in right[::sign])
-        if left[0] == left[1] or low == high:
+        crossed = all(1 in pair for pair in zip(a.dims[::-1], b.dims[::-1], strict=False))
+        if crossed or left[0] == left[1] or low == high:  # then the ends meet
             return Symbolic(result.shape, span=(left[0] + low, left[1] + high))
+    return result
+
+
+def multiplied(call: Call, a: Symbolic, b: Symbolic) -> Symbolic:
+    result = elementwise(call, (a, b), operator.mul)
+    if result.values is None and (left := a.extremes) and (right := b.extremes):
+        for ends, (factor, same) in (left, right), (right, left):
+            if factor == same and at_most(0, factor):
+                return Symbolic(result.shape, span=(ends[0] * factor, ends[1] * factor))
     return result
 
 
@@ -124,7 +135,7 @@ def reshape(call: Call, x: Symbolic, dims: Sequence[Size]) -> Symbolic:
         return x.reshaped(call.fresh() if dim == -1 else dim for dim in dims)
     if -1 not in dims:
         have, wanted = uncommon(x.shape, dims)
-        call.demand("equal", *((x.size, product(dims)) if 0 in (x.size, *dims) else (have, wanted)), x.size)
+        call.demand("equal", have, wanted, exact_quotient(x.size, have) or product(dims))
         return x.reshaped(dims)
     others = [dim for dim in dims if dim != -1]
     have, wanted = uncommon(x.shape, others)
@@ -162,6 +173,8 @@ def transpose(x: Symbolic, order: Sequence[int]) -> Symbolic:
 
 def concat(call: Call, parts: Sequence[Symbolic], axis: Size) -> Symbolic:
     ranked = [part.dims for part in parts if part.shape is not None]
+    if not ranked:
+        raise Unknown
     at = axis_in(axis, len(ranked[0]))
     # Engines overlook the other sizes of an empty part, such as a cache, so one that is not empty leads.
     ranked.sort(key=lambda dims: differ(dims[at], 0))
@@ -171,7 +184,11 @@ def concat(call: Call, parts: Sequence[Symbolic], axis: Size) -> Symbolic:
             dims.append(total(sizes) + sum(call.fresh() for part in parts if part.shape is None))
         else:
             dims.append(call.same(*sizes))
-    return moved(dims, lambda *arrays: np.concatenate(arrays, at), *parts)
+    result = moved(dims, lambda *arrays: np.concatenate(arrays, at), *parts)
+    if result.values is None and at == len(dims) - 1 and dims[at] == len(parts) and parts[0].extremes:
+        columns = tuple(part.extremes if part.shape and part.shape[at] == 1 else None for part in parts)
+        return Symbolic(result.shape, columns=columns if None not in columns else None)
+    return result
 
 
 def split(call: Call, x: Symbolic, axis: int, lengths: Sequence[Size]) -> list[Symbolic]:
@@ -232,12 +249,17 @@ def gather(call: Call, x: Symbolic, indices: Symbolic, axis: int, *, negative: b
     return moved(replaced(x.dims, axis, *indices.dims), take, x)
 
 
+def gather_nd(call: Call, x: Symbolic, indices: Symbolic, batch_axes: int = 0) -> Symbolic:
+    end = batch_axes + numbers_in(indices.dims[-1:])[0]
+    for size, span in zip(x.dims[batch_axes:end], indices.columns or [None] * end, strict=False):
+        within(call, Symbolic(indices.shape, span=span), size)
+    return Symbolic((*indices.dims[:-1], *x.dims[end:]))
+
+
 def within(call: Call, indices: Symbolic, size: Size, *, negative: bool = True) -> None:
     """Demand that the indices point into an axis of this size."""
-    if indices.shape is None:
-        return
-    some = 1 if differ(indices.size, 0) else indices.size
-    call.demand("at most", 1, size, some)
+    some = 1 if indices.shape is None or differ(indices.size, 0) else indices.size
+    call.demand("indexes", 1, size, some)
     if ends := indices.extremes:
         call.demand("at most", -size if negative else 0, ends[0], some)
         call.demand("at most", ends[1], size - 1, some)

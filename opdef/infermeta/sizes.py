@@ -12,6 +12,7 @@ no rule gives gets a symbol of its own. A dialect's rules are in the module `dia
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -244,13 +245,15 @@ def _settled(call: Call, result: Symbolic, dtype: np.dtype | None) -> Symbolic:
     shape = result.shape and tuple([dim if _is_modest(dim) else call.fresh() for dim in result.shape])
     count, ends = _count(shape), _range(dtype)
     floats = result.floats if dtype is not None and dtype == result.dtype and dtype.kind == "f" else None
-    if ends is None:
+    if ends is None or result.items is not None or result.each is not None:
         floats = floats if floats is not None and len(floats) == count else None
-        return Symbolic(shape, dtype, floats=floats, items=result.items)
+        return Symbolic(shape, dtype, floats=floats, items=result.items, each=result.each)
     span = result.span if result.span and all(_is_modest(end) for end in result.span) else None
     span = span if span and all(_fitted(call, end, *ends) == end for end in span) else None
     if result.values is None or len(result.values) != count:
-        return _with_elements(Symbolic(shape, dtype, span=span), lambda _, *ends: call.fresh(*ends))
+        return _with_elements(
+            Symbolic(shape, dtype, span=span, columns=result.columns), lambda _, *ends: call.fresh(*ends)
+        )
     values = [_fitted(call, each, *ends) if _is_modest(each) else call.fresh(*ends) for each in result.values]
     return Symbolic(shape, dtype, tuple(values))
 
@@ -260,9 +263,7 @@ def _with_elements(tensor: Symbolic, fresh: Callable[..., Size]) -> Symbolic:
     count, ends = _count(tensor.shape), _range(tensor.dtype)
     if count is None or ends is None:
         return tensor
-    return Symbolic(
-        tensor.shape, tensor.dtype, tuple([fresh(at, *ends) for at in range(count)]), span=tensor.span
-    )
+    return replace(tensor, values=tuple([fresh(at, *ends) for at in range(count)]))
 
 
 def _count(shape: Sequence[Size] | None) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -33,7 +33,9 @@ class Symbolic:
     floats: tuple[float, ...] | None = None  # likewise, for a small constant of a float dtype
     # The smallest and the largest element of a larger tensor of integers, unless it is empty.
     span: tuple[Size, Size] | None = None
+    columns: tuple[tuple[Size, Size] | None, ...] | None = None  # the span at each place of the last axis
     items: tuple[Symbolic, ...] | None = None  # the tensors of a sequence whose length is fixed
+    each: Symbolic | None = None  # what holds of every tensor of any other sequence
 
     @classmethod
     def of(cls, array: Array) -> Symbolic:
@@ -90,7 +92,7 @@ class Symbolic:
 
     def reshaped(self, dims: Iterable[Size]) -> Symbolic:
         """The same elements in the same order."""
-        return replace(self, shape=tuple(dims))
+        return Symbolic(tuple(dims), self.dtype, self.values, self.floats, self.span)
 
     def resized(self, dims: Iterable[Size]) -> Symbolic:
         """Other elements of the same dtype."""
@@ -111,6 +113,13 @@ def numbers_in(sizes: Iterable[Size]) -> list[int]:
     return numbers
 
 
+class Declared(NamedTuple):
+    """The tensors that a model's input holds."""
+
+    meta: MetaTensor
+    containers: tuple[str, ...] = ()  # "optional" and "sequence", the outermost first
+
+
 @dataclass(frozen=True)
 class Assume:
     """What may be taken for granted, beyond the run being legal. By default nothing is."""
@@ -120,7 +129,8 @@ class Assume:
     small: bool = False  # a size keeps its value when the model converts it to int32 or float32
 
 
-Relation = Literal["equal", "at most", "broadcasts", "divides"]
+# "indexes" says that the node's indices point into an axis of size `right`, which must be at least `left`.
+Relation = Literal["equal", "at most", "broadcasts", "divides", "indexes"]
 
 
 class Demand(NamedTuple):
@@ -137,20 +147,17 @@ class Demand(NamedTuple):
         if not evaluate(self.when, known):
             return True
         left, right = evaluate(self.left, known), evaluate(self.right, known)
-        if self.relation == "at most":
+        if self.relation in ("at most", "indexes"):
             return left <= right
         if self.relation == "divides":
             return left != 0 and right % left == 0
         return left == right or (self.relation == "broadcasts" and 1 in (left, right))
 
     def __str__(self) -> str:
-        verb = {
-            "equal": "equal",
-            "at most": "be at most",
-            "broadcasts": "broadcast with",
-            "divides": "divide",
-        }
-        return f"{self.node.type} '{self.node.label}' needs {self.left} to {verb[self.relation]} {self.right}"
+        verb = {"equal": "equal", "broadcasts": "broadcast with", "divides": "divide"}.get(self.relation)
+        return (
+            f"{self.node.type} '{self.node.label}' needs {self.left} to {verb or 'be at most'} {self.right}"
+        )
 
 
 @dataclass(slots=True)
@@ -186,7 +193,9 @@ class Call:
         elif relation == "divides":
             certain = differ(left, 0) and exact_quotient(right, left) is not None
         else:
-            certain = left == right or (relation == "broadcasts" and 1 in (left, right))
+            certain = (left == right and relation != "indexes") or (
+                relation == "broadcasts" and 1 in (left, right)
+            )
         if not certain and when != 0:
             self.demands.append(Demand(relation, left, right, self.node, self.when * when))
 
@@ -218,13 +227,18 @@ class Call:
         self.demand("divides", parts, size)
         return floor_div(size, parts)
 
+    def takes_as_small(self) -> bool:
+        """Whether sizes may be taken to fit a narrow type. Asking counts as relying on it."""
+        if self.assume.small:
+            self.assumed.add("small")
+        return self.assume.small
+
     def scale(self, size: Size, factor: float) -> Size:
         """`int(float32(size) * factor)`, for a factor that is a float32."""
         if not 0 < factor < 1 << 24:
             raise Unknown
         numerator, denominator = float(factor).as_integer_ratio()
-        if not isinstance(size, int) and self.assume.small and numerator < 1 << 8:
-            self.assumed.add("small")
+        if not isinstance(size, int) and numerator < 1 << 8 and self.takes_as_small():
             return floor_div(size * numerator, denominator)
         return scaled(size, numerator, denominator)
 

@@ -2,8 +2,11 @@
 
 from opdef.graph.onnx.signature import signature
 from opdef.infermeta.onnx.sizes import arithmetic, contrib, flow, layers, layout, windows  # noqa: F401
+from opdef.infermeta.onnx.sizes.sequences import declared
 from opdef.infermeta.onnx.sizes.table import RULES
 from opdef.infermeta.symbolic import Call, Symbolic, Unknown
+
+__all__ = ["declared", "infer"]
 
 
 def infer(call: Call) -> list[Symbolic | None] | None:

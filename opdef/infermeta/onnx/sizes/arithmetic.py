@@ -24,7 +24,6 @@ _ARITHMETIC: dict[str, shared.Arithmetic] = {
     "LessOrEqual": LOGIC["at most"],
     "Max": maximum,
     "Min": minimum,
-    "Mul": operator.mul,
     "Neg": operator.neg,
     "Not": LOGIC["not"],
     "Or": LOGIC["or"],
@@ -48,6 +47,12 @@ def _modern(call: Call) -> None:
 def add(call: Call, a: Symbolic, b: Symbolic) -> Symbolic:
     _modern(call)
     return shared.shifted(call, a, b, 1 if call.node.type == "Add" else -1)
+
+
+@rule("Mul")
+def multiply(call: Call, a: Symbolic, b: Symbolic) -> Symbolic:
+    _modern(call)
+    return shared.multiplied(call, a, b)
 
 
 @rule("Div Mod")

@@ -66,6 +66,7 @@ def recurrent(call: Call, x: Symbolic, w: Symbolic, r: Symbolic, *rest: Symbolic
     call.same(features, shared.ranked(call, w, 3)[2])
     if batch_first := attr(call, "layout"):
         steps, batch = batch, steps
+    call.demand("at most", 1, batch * steps)  # onnxruntime aborts on an empty input
     state = (batch, directions, hidden) if batch_first else (directions, batch, hidden)
     for given, wanted in zip(rest[1:4], [(batch,), state, state], strict=False):
         for sizes in zip((given and given.shape) or (), wanted, strict=False):

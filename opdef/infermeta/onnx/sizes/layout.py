@@ -160,8 +160,7 @@ def _demand_inside(call: Call, x: Symbolic, indices: Symbolic) -> None:
 
 @rule("GatherND")
 def gather_nd(call: Call, x: Symbolic, indices: Symbolic) -> Symbolic:
-    [coordinates] = numbers_in(indices.dims[-1:])
-    return Symbolic((*indices.dims[:-1], *x.dims[attr(call, "batch_dims", 0) + coordinates :]))
+    return shared.gather_nd(call, x, indices, attr(call, "batch_dims", 0))
 
 
 @rule("ScatterND")
@@ -225,4 +224,5 @@ def space_to_depth(call: Call, x: Symbolic) -> Symbolic:
 def one_hot(call: Call, indices: Symbolic, depth: Symbolic, values: Symbolic) -> Symbolic:
     axis = axis_in(attr(call, "axis", -1), len(indices.dims) + 1)
     count = int(depth.floats[0]) if depth.floats else depth.elements[0]
+    shared.within(call, Symbolic(indices.shape), count)
     return Symbolic((*indices.dims[:axis], call.length(count, 1), *indices.dims[axis:]))

@@ -117,3 +117,21 @@ def _scaled(call: Call, size: Size, factor: float) -> Size:
     scaled = call.scale(size, factor)
     # onnxruntime multiplies in float32, and the standard exactly.
     return call.fresh() if isinstance(size, int) and scaled != int(size * factor) else scaled
+
+
+@rule("STFT")
+def stft(
+    call: Call, x: Symbolic, step: Symbolic, window: Symbolic | None = None, length: Symbolic | None = None
+) -> Symbolic:
+    batch, samples = x.dims[:2]
+    lengths = [*(length.elements if length else ()), *(window.dims if window else ())]
+    frame, stride = call.length(call.same(*lengths), 1), call.length(step.elements[0], 1)
+    call.demand("at most", frame, samples)
+    # onnxruntime divides in float32, which is exact only for a short signal.
+    exact = isinstance(samples, int) and samples < 1 << 22
+    frames = (
+        call.length(floor_div(samples - frame, stride) + 1)
+        if exact or call.takes_as_small()
+        else call.fresh()
+    )
+    return Symbolic((batch, frames, floor_div(frame, 2) + 1 if attr(call, "onesided", 1) else frame, 2))
