@@ -1,4 +1,4 @@
-"""A whole dialect of three ops, added from outside opdef. A `.toy` file is JSON that lists a chain of them."""
+"""A whole dialect of three ops, added from outside opdef. A `.toy` file lists its nodes in JSON."""
 
 import json
 from pathlib import Path

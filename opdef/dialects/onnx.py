@@ -59,9 +59,9 @@ class Onnx(Dialect):
         return file_faults(model)
 
     def engine_has(self, node: Node) -> bool:
-        from opdef.runtime.onnx.support import _onnxruntime_ops
+        from opdef.runtime.onnx.onnxruntime import is_unknown
 
-        return (node.domain, node.type) in _onnxruntime_ops()
+        return not is_unknown(node)
 
     def from_proto(self, proto: Any) -> Model:
         from opdef.graph.onnx import from_proto

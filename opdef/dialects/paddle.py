@@ -82,5 +82,14 @@ class Paddle(Dialect):
             value.origin.need_check_feed = True
         value.meta = meta
 
+    def advice(self, model: Model, format: str) -> list[str]:
+        resizes = sorted(model.op_counts().keys() & {"bilinear_interp_v2", "nearest_interp_v2"})
+        if format != "pir" or not resizes:
+            return []
+        return [
+            f"Paddle 3.3.1 cannot run {resizes[0]} from a .json file with oneDNN, its default on x86, "
+            "before or after optimising; save the model as a .pdmodel, or switch oneDNN off"
+        ]
+
     def version_of(self, op: Op, model: Model) -> int | None:
         return None if op.domain == PIR and model.format != "pir" else super().version_of(op, model)

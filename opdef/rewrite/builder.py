@@ -20,18 +20,7 @@ from opdef.rewrite.errors import Refuse
 from opdef.rewrite.scope import Scope
 from opdef.rewrite.value_constraints import RUN_TIME, equal, plain
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
-from opdef.runtime import evaluate
-
-
-def evaluate_nodes(nodes: list[Node], outputs: list[Value], model: Any) -> list[Array | None]:
-    if len(nodes) > 1:
-        raise OpdefError("its inputs are not stored")
-    arrays = dict(zip(nodes[0].output_values, evaluate(nodes[0], model), strict=True))
-    return [arrays[value] for value in outputs]
-
-
-def has_kernel(node: Node, model: Any) -> bool | None:
-    return None
+from opdef.runtime import evaluate_nodes, has_kernel
 
 
 class Builder:

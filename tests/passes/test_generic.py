@@ -135,3 +135,53 @@ def test_any_graph_keeps_its_results_and_settles(source):
     onnx.checker.check_model(once, full_check=True)
     np.testing.assert_allclose(in_onnxruntime(once), in_onnxruntime(source), rtol=1e-5, atol=1e-6)
     assert opdef.optimize(once, verify=False).rewrites == []
+
+
+def test_a_large_tensor_folds_away_with_what_shrinks_it_again():
+    result = optimized(
+        "(float x) => (float y) <int64[2] s = {500, 500}, float k = {2}>"
+        " { a = Expand(k, s) b = ReduceSum<keepdims = 0>(a) y = Add(x, b) }"
+    )
+    assert [value.const.tolist() for value in result.model.graph.weights] == [500_000]
+
+
+def test_a_float16_chain_folds_as_a_whole():
+    """300 squared overflows float16, but onnxruntime holds it in float32."""
+    result = optimized(
+        "(float16[2] x) => (float16[2] y) <float16[2] w = {23728, 23728}>"
+        " { a = Mul(w, w) r = Sqrt(a) y = Mul(x, r) }"
+    )
+    assert [value.const.tolist() for value in result.model.graph.weights] == [[300, 300]]
+
+
+def test_a_tied_weight_is_not_stored_again():
+    source = proto(
+        "(float[1, 200] x) => (float[1, 200] y) { t = Transpose(w) a = MatMul(x, w) y = MatMul(a, t) }"
+    )
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(200, dtype="float32"), "w"))
+    assert opdef.optimize(source, GENERIC, verify=False).rewrites == []
+
+
+def test_each_consumer_keeps_its_own_quantising_pair():
+    pairs = " ".join(f"q{i} = QuantizeLinear(x, s) d{i} = DequantizeLinear(q{i}, s)" for i in range(2))
+    graph = f"(float[2] x) => (float[2] y) <float s = {{0.5}}> {{ {pairs} y = Mul(d0, d1) }}"
+    assert optimized(graph, verify=False).rewrites == []
+
+
+def test_no_copy_is_written_that_the_opset_or_the_engine_lacks():
+    twins = "(seq(float[2]) a, seq(float[2]) b) { a = SequenceConstruct(x) b = SequenceConstruct(x) }"
+    packed = "(float[2] y, int4[2] q) <float[2] w = {1, 2}> { y = Neg(x) q = Cast<to = 22>(w) }"
+    for graph, opset in ((twins, 13), (packed, 21)):
+        result = opdef.optimize(model(f"(float[2] x) => {graph}", opset), verify=False)
+        assert "Identity" not in ops(result.model)
+
+
+def test_a_local_functions_body_is_rewritten():
+    source = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18, "l": 1]> g (float[2] x) => (float[2] y) { y = l.F(x) }'
+        ' <domain: "l", opset_import: ["": 18]> F (a) => (b)'
+        " { c = Cast<to = 1>(a) d = Abs(c) e = Abs(a) unused = Exp(a) b = Add(d, e) }"
+    )
+    result = opdef.optimize(source).model.to_proto()
+    assert [node.op_type for node in result.functions[0].node] == ["Abs", "Add"]
+    assert in_onnxruntime(result)[0].tolist() == [2, 6]
