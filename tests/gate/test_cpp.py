@@ -179,6 +179,13 @@ def test_a_pattern_is_read_once_for_each_way_that_it_is_created(check):
     ]
 
 
+def test_only_the_branch_that_an_instance_takes_is_read(check):
+    source = 'pat.Op(level_ > 0 ? "pd_op.gelu" : "pd_op.mish");'
+    members = "explicit Rule(int level) : level_(level) {} const int level_;"
+    created = "ps.Add(drr::Create<Rule>(context, 0));"
+    assert [finding.op for finding in check(drr_pass(source, "", members, created))] == ["mish"]
+
+
 @pytest.mark.parametrize(
     "source", ["pat.Op(ChooseOp());", 'pat.Op("pd_op.gelu", Attributes());', "AddActivation(&pat);"]
 )

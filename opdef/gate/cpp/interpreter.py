@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from tree_sitter import Node
@@ -16,6 +17,8 @@ from opdef.gate.cpp.source import Unreadable, last_name, parts, string_value, te
 
 MAX_STEPS = 200_000  # for one rule
 MAX_LENGTH = 1000  # of a string or a `OneOf`
+
+_COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 
 UNKNOWN: Any = object()
 Scope = dict[str, Any]
@@ -193,8 +196,8 @@ def _binary(operator: str, left: Any, right: Any) -> Any:
         if any(bool(value) == decisive for value in known):
             return decisive
         return not decisive if len(known) == 2 else UNKNOWN
-    if len(known) == 2 and operator in ("==", "!="):
-        return (left == right) == (operator == "==")
+    if len(known) == 2 and operator in _COMPARISONS and isinstance(left, str) == isinstance(right, str):
+        return _COMPARISONS[operator](left, right)
     if operator == "+" and isinstance(left, str) and isinstance(right, str):
         return left + right if len(left + right) <= MAX_LENGTH else UNKNOWN
     return UNKNOWN
