@@ -1,91 +1,82 @@
-"""Nodes, file size and latency in Paddle, before and after opdef's passes and beside Paddle's own.
+"""The ten Paddle models that `optimize.py` measures, each with an input.
 
-    python benchmarks/paddle_models.py [FOLDER...]
+    python benchmarks/paddle_models.py [NAME]...
 
-Each folder holds a model and its `inputs.npz`. The default is the three published models with weights.
-Each file is run in three setups of Paddle, timed as CPU time on one thread; in brackets is the ratio to the
-original in the same setup. Feeds, fetches and weights do not count as nodes.
+Three are PaddleOCR's published models. Two more are its published graphs, which come without weights, and
+five are networks of paddle.vision in PIR. Those seven get random weights and batch statistics. Each is made
+once, in the folder that OPDEF_MODELS names.
 """
 
-import functools
 import shutil
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from executor import PUBLISHED, best_times  # sets one thread, so it comes before NumPy
+import numpy as np
+from models import FOLDER
 
 import opdef
-from opdef.runtime import read_arrays
-from opdef.runtime.paddle_engine import PaddleSession, captured_output, import_paddle
+from opdef.graph import Weight
 
-SETUPS: dict[str, dict[str, Any]] = {
-    "No pass": {},
-    "Paddle's passes": {"passes": None},
-    "With oneDNN": {"passes": None, "onednn": True},
+PUBLISHED = Path(__file__).resolve().parents[2] / "shared" / "paddle" / "published"
+
+
+def model(name: str) -> tuple[Path, dict]:
+    """The graph file, and inputs for it."""
+    folder = FOLDER / "paddle" / name
+    if not (folder / "inputs.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        shape = MAKERS[name](folder)
+        image = np.random.default_rng(0).standard_normal(shape, np.float32)
+        np.savez(folder / "inputs.npz", **{opdef.load(folder).graph.inputs[0].name: image})
+    return opdef.load(folder).path, dict(np.load(folder / "inputs.npz"))
+
+
+def published(name: str, shape: tuple, folder: Path) -> tuple:
+    for file in (PUBLISHED / name).glob("model.*"):
+        shutil.copyfile(file, folder / file.name)
+    return shape
+
+
+def with_random_weights(name: str, shape: tuple, folder: Path) -> tuple:
+    graph, random = opdef.load(PUBLISHED / "graphs" / name), np.random.default_rng(0)
+    for value in graph.missing_weights:
+        sizes = value.meta.shape
+        if len(sizes) > 1:
+            data = random.normal(0, np.prod(sizes[1:] if len(sizes) > 2 else sizes[:1]) ** -0.5, sizes)
+        else:
+            data = random.uniform(0.5, 1, sizes)  # a variance must be positive
+        value.weight = Weight(np.asarray(data, value.meta.dtype))
+    opdef.save(graph, folder / f"model{Path(name).suffix}")
+    return shape
+
+
+def vision(name: str, batch: int | None, folder: Path) -> tuple:
+    import paddle
+
+    paddle.seed(0)
+    network = getattr(paddle.vision.models, name)()
+    for parameter in network.parameters():
+        if parameter.ndim == 1:
+            parameter.set_value(paddle.uniform(parameter.shape, min=0.5, max=1.0))
+    network.eval()
+    paddle.jit.save(network, str(folder / "model"), [paddle.static.InputSpec([batch, 3, 224, 224], name="x")])
+    return (batch or 2, 3, 224, 224)
+
+
+MAKERS = {
+    "ocr_cls": partial(published, "ocr_cls.legacy", (3, 3, 48, 192)),
+    "ocr_det": partial(published, "ocr_det.legacy", (1, 3, 256, 256)),
+    "textline": partial(published, "textline.pir", (3, 3, 80, 160)),
+    "ocr_v4_rec": partial(with_random_weights, "ocr_v4_rec.pdmodel", (2, 3, 48, 160)),
+    "ocr_v5_rec": partial(with_random_weights, "ocr_v5_rec.json", (2, 3, 48, 160)),
+    "mobilenet_v1": partial(vision, "mobilenet_v1", None),
+    "mobilenet_v2": partial(vision, "mobilenet_v2", 1),
+    "mobilenet_v3": partial(vision, "mobilenet_v3_small", None),
+    "shufflenet_v2": partial(vision, "shufflenet_v2_x1_0", None),
+    "resnet18": partial(vision, "resnet18", 1),
 }
-FOR_ONEDNN = "default,onednn"
-
-
-def saved_by_paddle(path: Path, folder: Path) -> Path:
-    """The model as Paddle's default passes, without oneDNN, leave it."""
-    config = import_paddle().Config(str(path), str(path.with_suffix(".pdiparams")))
-    config.enable_new_ir(path.suffix == ".json")
-    config.enable_new_executor(path.suffix == ".json")
-    config.disable_mkldnn()
-    config.set_optim_cache_dir(str(folder))
-    config.enable_save_optim_model(True)
-    with captured_output():
-        import_paddle().create_predictor(config)
-    return next(folder.glob(f"*{path.suffix}"))
-
-
-def sizes(path: Path) -> list[str]:
-    counts = opdef.load(path).op_counts()
-    kib = sum(file.stat().st_size for file in (path, path.with_suffix(".pdiparams"))) / 1024
-    return [str(counts.total()), str(counts["batch_norm"]), f"{kib:,.0f}"]
-
-
-def variants(folder: Path, scratch: Path) -> dict[str, Path]:
-    model = opdef.load(folder)
-    assert model.path is not None
-    # Paddle writes its cache beside the model, so it gets a copy.
-    original = Path(shutil.copy(model.path, scratch))
-    shutil.copy(model.path.with_suffix(".pdiparams"), scratch)
-    ours = {"opdef": None} | ({"opdef, for oneDNN": FOR_ONEDNN} if model.format == "pir" else {})
-    paths = {"nothing": original}
-    for index, (name, passes) in enumerate(ours.items()):
-        optimised = opdef.optimize(model, passes=passes, verify=False).model
-        paths[name] = opdef.save(optimised, original.with_stem(f"opdef{index}"))
-    return paths | {"Paddle": saved_by_paddle(original, scratch / "paddle")}
-
-
-def print_rows(folder: Path, scratch: Path) -> None:
-    paths, inputs = variants(folder, scratch), read_arrays(folder / "inputs.npz")
-    runs = {
-        (name, setup): functools.partial(PaddleSession(path, **options).run, inputs)
-        for name, path in paths.items()
-        for setup, options in SETUPS.items()
-    }
-    expected = runs["nothing", "No pass"]()
-    times = dict(zip(runs, best_times(*runs.values()), strict=True))
-    for name, path in paths.items():
-        latencies = [f"{times[name, s]:.1f} ({times[name, s] / times['nothing', s]:.2f})" for s in SETUPS]
-        error = max(abs(y - expected[key]).max() for s in SETUPS for key, y in runs[name, s]().items())
-        print("|", " | ".join([folder.name, name, *sizes(path), *latencies, f"{error:.0e}"]), "|", flush=True)
-
-
-def main() -> None:
-    folders = [*map(Path, sys.argv[1:])] or sorted(path.parent for path in PUBLISHED.glob("*/inputs.npz"))
-    if not folders:
-        sys.exit(f"no model found in {PUBLISHED}; name folders that hold a model and its inputs.npz")
-    heads = ["Nodes", "batch_norm", "Files, KiB", *(f"{setup}, ms" for setup in SETUPS), "Max error"]
-    print("| Model | Optimised by |", " | ".join(heads), "|\n|---|---|" + "--:|" * len(heads))
-    for folder in folders:
-        with tempfile.TemporaryDirectory() as scratch:
-            print_rows(folder, Path(scratch))
-
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or MAKERS:
+        print(model(name)[0])

@@ -65,7 +65,10 @@ def feeds(model, sizes=None):
 
 
 class Optimised:
-    """The result of the passes. Making one fails unless it is valid, agrees, and cannot shrink further."""
+    """The result of the passes. Making one fails unless it is valid, agrees, and cannot shrink further.
+
+    With a tolerance of None, it must agree bit for bit, the sign of a zero included.
+    """
 
     def __init__(self, model, *more_feeds, passes="default", sizes=None, tolerance=1e-4):
         chosen = find_passes(passes, "onnx")
@@ -79,7 +82,10 @@ class Optimised:
         before, after = session(model), session(self.proto)
         for feed in (*feeds(model, sizes), *more_feeds):
             for expected, actual in zip(before.run(None, feed), after.run(None, feed), strict=True):
-                if expected.dtype.kind == "f":
+                if tolerance is None:
+                    np.testing.assert_array_equal(actual, expected, strict=True)
+                    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+                elif expected.dtype.kind == "f":
                     np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
                 else:
                     np.testing.assert_array_equal(actual, expected, strict=True)

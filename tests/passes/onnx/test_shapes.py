@@ -100,3 +100,19 @@ def test_a_range_whose_limit_is_a_vector_stays_valid_once_that_is_constant(limit
     body = "n = Abs(limit) r = Range(i0, n, i1) y = Gather(r, x)"
     model = graph("bool[2] flags", f"x = Cast<to = 7>(flags) {body}", limit=[limit], **INDICES)
     assert Optimised(model).ops[1:] == ops
+
+
+def test_an_if_on_a_size_that_resize_keeps_is_inlined():
+    body = """s = Shape(x) nc = Slice(s, first, two) k = Concat<axis = 0>(nc, hw) r = Resize(x, "", "", k)
+        rs = Shape(r) g = Gather(rs, one) e = Equal(g, one)
+        y = If<
+            then_branch = a () => (float[N,4,4] p) { p = Squeeze(r, one) },
+            else_branch = b () => (float[N,4,4] q) { q = ReduceMax<axes = [1], keepdims = 0>(r) }
+        >(e)"""
+    model = graph("float[N,1,H,W] x", body, first=[0], one=[1], two=[2], hw=[4, 4])
+    assert Optimised(model).ops[-2:] == ["Resize", "Squeeze"]
+
+
+def test_a_slice_up_to_the_size_of_its_axis_goes():
+    body = "n = Shape<start = 1>(x) t = Slice(x, first, n, one) y = Neg(t)"
+    assert Optimised(graph("float[B,T] x", body, first=[0], one=[1])).ops == ["Neg"]
