@@ -13,7 +13,7 @@ from opdef.errors import OpdefError
 
 # Each is the function of that name in the module of that name. A module imports nothing heavy at its top.
 COMMANDS = (
-    "validate", "scaffold", "show", "diff", "snapshot", "check",
+    "validate", "scaffold", "show", "diff", "snapshot", "check", "inspect",
     "run", "optimize", "verify", "passes", "probe", "audit",
 )  # fmt: skip
 

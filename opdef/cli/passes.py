@@ -1,3 +1,5 @@
+"""`opdef passes`"""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[PASS]...")
-@click.option("--dialect", type=click.Choice(["paddle", "onnx"]), help="List the passes of one dialect.")
+@click.option("--dialect", metavar="paddle|onnx", help="List the passes of one dialect.")
 @click.option("--brief", is_flag=True, help="One line a pass, without its guards.")
 @format_option
 @layer_options
@@ -26,14 +28,17 @@ def passes(names: tuple[str, ...], dialect: str | None, brief: bool, format_: st
     Example:
       opdef passes fold_conv_bn --dialect paddle
     """
-    from opdef.passes import find_passes
+    from opdef.passes import find_passes, optional_passes
 
-    described = [_describe(one) for one in find_passes(names or ["default"], dialect)]
+    optional = optional_passes(dialect)
+    listed = find_passes(names or ["default", *optional], dialect)
+    described = [_describe(one) | {"optional": one in optional} for one in listed]
     if format_ == "json":
         say_json({"passes": described})
         return
     for one in described:
-        say(f"{one['name']} ({', '.join(one['dialects'])}): {one['summary']}".rstrip(": "), bold=not brief)
+        marks = ", ".join(one["dialects"]) + ("; off by default" if one["optional"] else "")
+        say(f"{one['name']} ({marks}): {one['summary']}".rstrip(": "), bold=not brief)
         for rule in () if brief else one["rules"]:
             say(f"  {rule['name']}")
             for guard in rule["guards"]:
