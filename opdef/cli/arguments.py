@@ -1,44 +1,76 @@
 """Options that the commands which run a model share."""
 
-from collections.abc import Mapping
+import os
 from pathlib import Path
-from typing import Any
 
 import click
 
+from opdef.errors import InputError
 
-def _parse_shapes(
-    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, tuple[int, ...]]:
-    shapes = {}
+
+def parse_shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    return dict(_named_sizes(text, "NAME=1,3,224,224") for text in texts)
+
+
+def _parse_dims(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    dims: dict[str, tuple[int, ...]] = {}
     for text in texts:
-        name, _equals, sizes = text.rpartition("=")
-        dims = [size.strip() for size in sizes.strip("[]() ").replace("x", ",").split(",") if size.strip()]
-        if not name or not all(dim.isdecimal() for dim in dims):
-            raise click.BadParameter(f"{text!r} is not of the form NAME=1,3,224,224")
-        shapes[name] = tuple(map(int, dims))
-    return shapes
+        name, sizes = _named_sizes(text, "NAME=0,64", least=1)
+        dims[name] = (*dims.get(name, ()), *sizes)
+    return dims
 
 
-def read_inputs(path: Path | None) -> Mapping[str, Any] | None:
-    from opdef.runtime import read_arrays
+def _named_sizes(text: str, form: str, least: int = 0) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = text.rpartition("=")
+    sizes = [size.strip() for size in listed.strip("[]() ").replace("x", ",").split(",") if size.strip()]
+    if not name or len(sizes) < least or not all(size.isdecimal() and len(size) < 19 for size in sizes):
+        raise click.BadParameter(f"{text!r} is not of the form {form}")
+    return name, tuple(map(int, sizes))
 
-    return None if path is None else read_arrays(path)
+
+def _check_report(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """So that a slip cannot put the page over a model, its weights or the inputs."""
+    if path and not os.path.realpath(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"{path}: the name of a report must end in .html")
+    return path
+
+
+def read_inputs(paths: tuple[Path, ...]) -> tuple[Path, ...] | None:
+    return paths or None
 
 
 PATH = click.Path(path_type=Path)
 
 inputs_option = click.option(
-    "--inputs", type=PATH, metavar="IN.npz", help="Real inputs to verify on, beside the generated ones."
+    "--inputs",
+    type=PATH,
+    multiple=True,
+    metavar="IN.npz|DIR",
+    help="Real inputs: an .npz file, or a folder of those or of test_data_set_* folders. May be repeated.",
 )
 shape_option = click.option(
     "--shape",
     "shapes",
     multiple=True,
     metavar="NAME=1,3,224,224",
-    callback=_parse_shapes,
-    help="The shape to generate for an input with dynamic dimensions.",
+    callback=parse_shapes,
+    help="The shape to generate for an input with dynamic sizes.",
+)
+dim_option = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=0,64",
+    callback=_parse_dims,
+    help="The values to generate for a named size. Each is run.",
+)
+require_proof_option = click.option(
+    "--require-proof", is_flag=True, help="Exit with 3 if the models were only tested, and not proved equal."
 )
 report_option = click.option(
-    "--report", type=PATH, metavar="OUT.html", help="Also write a self-contained page."
+    "--report",
+    type=PATH,
+    metavar="OUT.html",
+    callback=_check_report,
+    help="Also write a self-contained page.",
 )

@@ -1,276 +1,256 @@
-"""Whether two models compute the same thing, found by running both."""
+"""Whether two models compute the same thing: prove it where possible, and test what is left."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opdef.difftest.compare import compare
-from opdef.difftest.inputs import PLANS, STYLES, edge_inputs, odd_inputs, sample_inputs
-from opdef.equivalence.comparison import Comparison, Site, Trial
-from opdef.equivalence.exposing import copy_random_operands, with_other_branches
+from opdef.difftest.noise import Outcome
+from opdef.equivalence import interface
+from opdef.equivalence.accuracy import Bounds
+from opdef.equivalence.chance import random_outputs
+from opdef.equivalence.closeness import differ_in_precision, within
+from opdef.equivalence.engine_passes import with_engine_passes
+from opdef.equivalence.given import Inputs, given_sets
+from opdef.equivalence.job import Job, Progress
+from opdef.equivalence.proof import Proof, Region, prove
+from opdef.equivalence.results import Verification
+from opdef.equivalence.side import Runner, Sessions, Side
+from opdef.equivalence.trials import Tester, Trial
+from opdef.equivalence.unproved import RegionSearch
 from opdef.errors import InputError, OpdefError, UnsupportedError
-from opdef.graph import Model, load
-from opdef.infermeta import infer_model
-from opdef.registry.text import counted
+from opdef.graph import MetaTensor, Model
+from opdef.graph.conformance import model_violations
+from opdef.graph.dialect import dialect_of
+from opdef.runtime.arrays import write_arrays
+from opdef.runtime.engine import choose_engine
+from opdef.runtime.errors import Aborted
 
 if TYPE_CHECKING:
     from opdef.graph.io import Source
 
-Arrays = Mapping[str, Any]
+# A run on generated inputs may take this much memory, beside twice the weights.
+GENERATED_MEMORY = 3 << 29
 
-MAX_COMPUTED = 1 << 30  # elements in one tensor
-# Edge inputs are for graphs up to this size. In a deep one, they tell nothing after the first few nodes.
-MAX_EDGE_NODES = 100
-
-
-class Compared(NamedTuple):
-    """One tensor, at its worst over all sets of inputs."""
-
-    name: str
-    op: str
-    is_output: bool
-    ok: bool
-    error: float  # relative to the element and the tensor's scale
-    absolute: float
-
-
-@dataclass
-class Verification:
-    status: Literal["agree", "differ", "inconclusive"]
-    reason: str = ""  # why they differ, or could not be compared
-    tensor: str | None = None  # the first that differs
-    input_sets: int = 0
-    tensors: list[Compared] = field(default_factory=list)  # in running order, outputs last
-    # Those on which they differ, or else the first set.
-    inputs: Arrays | None = field(default=None, repr=False)
-
-    @property
-    def ok(self) -> bool:
-        """True only if the models were compared and agree."""
-        return self.status == "agree"
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        if not self.ok:
-            return f"{'the models differ' if self.status == 'differ' else 'inconclusive'}: {self.reason}"
-        outputs = [tensor for tensor in self.tensors if tensor.is_output]
-        moved = max((tensor.absolute for tensor in outputs), default=0.0)
-        return (
-            f"the models agree on {counted(self.input_sets, 'set')} of inputs, "
-            f"in {counted(len(outputs), 'output')} "
-            f"and {counted(len(self.tensors) - len(outputs), 'intermediate tensor')}; "
-            f"the outputs moved by at most {moved:.2g}"
-        )
+_TRY_BOUNDS = "the models differ in precision; to allow for that, give --atol, --rtol or --min-cosine"
+_TRY_NARROWING = "the second has a narrower interface; if that is meant, give --allow-narrowing"
 
 
 def verify(
-    before: "Model | Source",
-    after: "Model | Source",
-    inputs: Arrays | None = None,
+    before: "Model | Source | Side",
+    after: "Model | Source | Side",
+    inputs: Inputs | None = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int = 0,
-    progress: Callable[[float, float | None], None] | None = None,
+    progress: Progress | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    only_inputs: bool = False,
+    require_proof: bool = False,
+    counterexample: str | os.PathLike[str] | None = None,
+    allow_narrowing: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
+    min_cosine: float | None = None,
+    engine: str | None = None,
+    provider: str | None = None,
+    engine_passes: bool = False,
 ) -> Verification:
-    """Run both models on `inputs`, if given, and on generated ones whose sizes `shapes` may fix."""
-    before, after = (one if isinstance(one, Model) else load(one) for one in (before, after))
-    return check(before, after, inputs, shapes=shapes, seed=seed, progress=progress)
+    """Prove that two models are equal, or else test them, and look for inputs on which they differ.
+
+    `inputs` is a dict of arrays, an `.npz` file, a folder, or a list of those. `shapes` and `dims` set the
+    sizes of generated inputs. Each other keyword is the `opdef verify` option of the same name.
+    """
+    bounds = Bounds(atol, rtol, min_cosine)
+    sizes = _checked_sizes(shapes, dims, seed)
+    if counterexample is not None and not os.path.realpath(counterexample).lower().endswith(".npz"):
+        raise InputError(f"{counterexample}: the name of a counterexample must end in .npz")
+    if require_proof and (bounds or engine_passes):
+        raise InputError(
+            "a proof cannot be required with a tolerance or the engine's passes, which are only tested"
+        )
+    first, second = Side.of(before), Side.of(after)
+    given = given_sets(inputs, first.declared)
+    if only_inputs and not given:
+        raise InputError("only the given inputs are to be run, but none were given; add --inputs")
+    changes = interface.changes(first.declared, second.declared)
+    allowed = {"narrower"} if allow_narrowing else set()
+    if refused := [one for one in changes if one.kind not in allowed | {"precision"}]:
+        hints = [_TRY_NARROWING] * all(one.kind == "narrower" for one in refused)
+        return Verification("differ", refused[0].message, notes=hints)
+    if narrowings := list(dict.fromkeys(one.narrowing for one in changes if one.kind == "narrower")):
+        first = Side(interface.narrowed(first.declared, second.declared), name=first.name)
+    for model in (first.declared, second.declared):
+        if model.missing_weights:
+            return Verification(
+                "inconclusive", f"{model.path or 'the model'} has no weights file to run with"
+            )
+
+    def runner(side: Side, **options: Any) -> Runner:
+        alike = [one.declared for one in (first, second) if one.declared.dialect == side.declared.dialect]
+        memory = None if given else GENERATED_MEMORY + 2 * side.weight_bytes
+        options |= {
+            "name": engine,
+            "reference": True,
+            "provider": provider,
+            "isolated": True,
+            "memory": memory,
+        }
+        return Runner(side, choose_engine(*alike, **options), sessions)
+
+    with Sessions() as sessions:
+        promises = interface.new_promises(first.declared, second.declared)
+        job = Job(
+            runner(first), runner(second), given, shapes or {}, sizes, seed, only_inputs, progress, promises
+        )
+        job.seen.narrowed = narrowings
+        optimised = runner(second, optimize=True) if engine_passes else None
+        _check_inputs(job)
+        try:
+            if bounds:
+                found = within(replace(job, second=optimised) if optimised else job, bounds)
+            elif recast := [one for one in changes if one.kind == "precision"]:
+                found = _with_table(job, job.differ(recast[0].message))
+            else:
+                found = _exactly(job)
+                if found.ok and optimised:
+                    found = replace(with_engine_passes(job, optimised.engine), regions=found.regions)
+        except (Aborted, UnsupportedError) as error:  # on given inputs
+            found = job.verdict("inconclusive", f"the first model could not be run: {error}")
+    if require_proof and found.ok and not found.proved:
+        regions = f"{found.regions[0]} is unproved ({found.regions[0].reason})"
+        reason = f"a proof was required, and {regions}; no test found a difference"
+        found = replace(found, status="inconclusive", reason=reason, basis=None)
+    if counterexample is not None and found.status == "differ":
+        _save(found, counterexample)
+    return found
+
+
+def _checked_sizes(shapes: object, dims: Any, seed: object) -> dict[str, list[int]]:
+    """Check these arguments, and give `dims` with a list for each name."""
+    for name, given, by in (("shapes", shapes, "input name"), ("dims", dims, "the name of a size")):
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"{name} must be a dict of lists of sizes by {by}, not a {type(given).__name__}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed is {seed!r}; it must be a whole number, 0 or more")
+    return {name: [sizes] if isinstance(sizes, Integral) else sizes for name, sizes in (dims or {}).items()}
+
+
+def _check_inputs(job: Job) -> None:
+    """Refuse unusable inputs before any work. A name that given sizes contradict no longer ties them."""
+    if job.shapes or job.dims:
+        job.generator  # noqa: B018 (it checks them)
+    graphs = [one.side.model.graph for one in (job.first, job.second)]
+    untied = set()
+    for inputs in job.given_sets():
+        named: dict[str, int] = {}
+        for value in graphs[0].inputs:
+            shape = getattr(inputs.arrays.get(value.name), "shape", ())
+            for dim, size in zip(value.meta.shape or (), shape, strict=False):
+                if isinstance(dim, str) and named.setdefault(dim, size) != size:
+                    untied.add(dim)
+    for value in (value for graph in graphs if untied for value in graph.values() if value.meta.shape):
+        value.meta = MetaTensor(
+            [None if dim in untied else dim for dim in value.meta.shape or ()], value.meta.dtype
+        )
+
+
+def _exactly(job: Job) -> Verification:
+    before, after = job.first.side, job.second.side
+    if dialect_of(before.model) is dialect_of(after.model):
+        proof = prove(before.model, after.model)
+    else:
+        nodes = tuple(before.model.graph), tuple(after.model.graph)
+        proof = Proof(
+            "identical", regions=(Region(*nodes, (), (), "limit", "they are of different dialects"),)
+        )
+    found = _confirmed(job, proof) if proof.proved else RegionSearch(job, proof).run()
+    if found.ok and not found.input_sets and (fault := _new_violation(before.declared, after.declared)):
+        return job.differ(f"only the second is ill-formed: {fault}")
+    if found.status == "differ" and found.tensor and differ_in_precision(before.inferred, after.inferred):
+        return _with_table(job, found)
+    return found
+
+
+def _confirmed(job: Job, proof: Proof) -> Verification:
+    """A proof does not show that an engine takes the files, so each is run, on one set if none is given."""
+
+    def judge(trial: Trial) -> Verification | None:
+        if trial.worst and trial.worst[1].outcome is Outcome.DIFFERENT:
+            name, cause = trial.worst[0], trial.worst[1].difference.cause
+            return job.differ(f"output '{name}' differs on {trial.inputs.title}: {cause}", trial.inputs, name)
+        job.excuse(trial)
+        return None
+
+    job.seen.assumptions = list(proof.assumptions)
+    tester = Tester(job.first, job.second, ignored=random_outputs(job.first.side.model))
+    if job.first_loads():
+        # Sizes that were asked for, or that might break a new declaration, each need a run.
+        wants_all = bool(job.dims) or not interface.are_kept(job.promises, job.first.side.model)
+        for _ in job.fall_back():
+            generated = job.generated_sets() if wants_all or job.shapes or not job.given else ()
+            trials = tester.trials(chain(job.given_sets(), generated), None if wants_all else _runs(job))
+            if (found := job.first_fault(trials, judge)) is not None:
+                return found
+        try:
+            if job.like is None:
+                job.second.open()
+        except OpdefError as error:
+            return job.second_failed(error)
+    if job.like is None:
+        cause = f"no generated inputs suit the model ({tester.refusal})" if tester.refusal else job.refusal
+        job.seen.notes.append(f"the proof stands without a run: {cause}")
+    return job.verdict("agree", basis=proof.basis)
+
+
+def _runs(job: Job) -> int:
+    return len(job.given) + bool(job.shapes or not job.given)
+
+
+def _new_violation(before: Model, after: Model) -> str | None:
+    """Where no engine takes either model, the OpDefs must judge whether the second is still well-formed."""
+
+    def faults(model: Model) -> dict[Any, str]:
+        found = chain(model_violations(model), dialect_of(model).file_faults(model))
+        return {(one.rule, one.item): one.message for _, one in found}
+
+    olds = faults(before)
+    return next((message for key, message in faults(after).items() if key not in olds), None)
+
+
+def _with_table(job: Job, found: Verification) -> Verification:
+    """A failure between two precisions, with the figures that help to choose a tolerance."""
+    fresh = Job(job.first, job.second, job.given, job.shapes, job.dims, job.seed, job.only_inputs)
+    measured = within(fresh, Bounds(min_cosine=0))
+    tensors = [tensor for tensor in measured.tensors if not tensor.is_output]
+    tensors = [*tensors, *(tensor for tensor in found.tensors if tensor.is_output)]
+    accuracy = measured.accuracy and measured.accuracy._replace(
+        outputs=tuple(one._replace(ok=True) for one in measured.accuracy.outputs)
+    )
+    return replace(found, accuracy=accuracy, tensors=tensors, notes=[*found.notes, _TRY_BOUNDS])
+
+
+def _save(found: Verification, path: str | os.PathLike[str]) -> None:
+    if found.inputs is None:
+        found.notes.append("no counterexample was written, since the difference does not depend on inputs")
+    elif not all(isinstance(array, np.ndarray | np.generic) for array in found.inputs.values()):
+        found.notes.append("no counterexample was written, since an .npz file cannot hold a sequence")
+    else:
+        write_arrays(found.inputs, path)
+        found.notes.append(f"wrote the inputs on which they differ to {path}")
 
 
 def check(
     before: Model,
     after: Model,
-    inputs: Arrays | None,
+    inputs: Any,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    seed: int = 0,
-    progress: Callable[[float, float | None], None] | None = None,
     same_names: bool = False,
     generate: bool = True,
+    **options: Any,
 ) -> Verification:
-    _check_arguments(inputs, shapes, seed)
-    if reason := _interface_change(before, after):
-        return Verification("differ", reason)
-    for model in (before, after):
-        if model.missing_weights:
-            return Verification(
-                "inconclusive", f"{model.path or 'the model'} has no weights file to run with"
-            )
-    before, after = before.copy(), after.copy()
-    for model in (before, after):
-        infer_model(model)
-        copy_random_operands(model)
-        computed = (value for node in model.graph for value in node.output_values)
-        if huge := next((value for value in computed if (value.meta.size or 0) > MAX_COMPUTED), None):
-            return Verification("inconclusive", f"tensor '{huge.name}' is {huge.meta}, too large to compute")
-    comparison = Comparison(before, after, same_names)
-    if comparison.pairing.altered:
-        node, change = comparison.pairing.altered
-        return Verification(
-            "differ", f"the random {node.type} '{node.label}' has changed: {change}", node.label
-        )
-    trials = []
-    try:
-        for title, arrays, expected in _runs(comparison, inputs, shapes or {}, seed, generate):
-            try:
-                trial = comparison.trial(title, arrays, expected)
-            except OpdefError as error:
-                return _second_fails(error, after, title, arrays)
-            trials.append(trial)
-            # Where only intermediates differ, a later set may yet show that their names were reused.
-            if any(site.is_output or same_names for site in trial.faults):
-                break
-            if progress:
-                progress(len(trials), max(len(trials), len(STYLES) + (inputs is not None)))
-    except UnsupportedError as error:
-        return Verification("inconclusive", str(error))
-    result = _conclusion(trials, comparison)
-    if result.ok and generate and before.op_counts().total() <= MAX_EDGE_NODES:
-        result = _conclusion([*trials, *_edge_trials(comparison, trials[0].inputs, seed)], comparison)
-    forced = _other_branches_differ(comparison, trials[0]) if result.ok else None
-    return result if forced is None else forced
-
-
-def _check_arguments(inputs: object, shapes: object, seed: object) -> None:
-    for name, given, form in (("inputs", inputs, "arrays"), ("shapes", shapes, "lists of sizes")):
-        if not isinstance(given, Mapping | None):
-            raise InputError(f"{name} must be a dict of {form} by input name, not a {type(given).__name__}")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed is {seed!r}; it must be a whole number, 0 or more")
-
-
-def _other_branches_differ(comparison: Comparison, like: Trial) -> Verification | None:
-    """No generated input may ever take a branch, so force each the other way."""
-    models = with_other_branches(comparison.before, comparison.after, comparison.pairing.values)
-    if models is None:
-        return None
-    forced = Comparison(*models, comparison.same_names)
-    title = f"{like.title} with the other branches forced"
-    try:
-        trial = forced.trial(title, like.inputs, forced.run_first(like.inputs))
-    except OpdefError:
-        return None  # the condition may be there to keep these inputs out
-    result = _conclusion([trial], forced)
-    return result if result.status == "differ" else None
-
-
-def _edge_trials(comparison: Comparison, like: Arrays, seed: int) -> Iterator[Trial]:
-    """Ties and large values blow rounding up, so these count a fault only where nothing moved before it."""
-    for title, arrays in edge_inputs(comparison.before, like, seed).items():
-        try:
-            expected = comparison.run_first(arrays)
-            trial = comparison.trial(title, arrays, expected)
-        except OpdefError:
-            continue
-        floats = (one for one in expected.values() if isinstance(one, np.ndarray) and one.dtype.kind == "f")
-        if all(np.isfinite(array).all() for array in floats):
-            moved = next((site for site, one in trial.differences.items() if one.absolute), None)
-            yield trial if moved in trial.faults else trial._replace(differences={}, unsure=set())
-
-
-def _interface_change(before: Model, after: Model) -> str | None:
-    olds, news = ({value.name: value for value in model.graph.inputs} for model in (before, after))
-    for kind, was, now in (("input", olds, news), ("output", before.output_names, after.output_names)):
-        for verb, names in (("lost", set(was) - set(now)), ("gained", set(now) - set(was))):
-            if names:
-                return f"the second has {verb} the {kind} '{min(names)}'"
-    if before.output_names != after.output_names:
-        return "the outputs are in another order"
-    for name, old in olds.items():
-        new = news[name]
-        narrowed = old.meta.shape is not None and any(
-            isinstance(now, int) and not isinstance(was, int)
-            for was, now in zip(old.meta.shape, new.meta.shape or (), strict=False)
-        )
-        if old.meta.conflicts(new.meta) or narrowed:
-            return f"input '{name}' is {new.meta}, not {old.meta}"
-        if old.weight and not (new.weight and compare(old.weight.array, new.weight.array).ok):
-            return f"input '{name}' has another default"
-    return None
-
-
-def _runs(
-    comparison: Comparison,
-    given: Arrays | None,
-    shapes: Mapping[str, Sequence[int]],
-    seed: int,
-    generate: bool,
-) -> Iterator[tuple[str, Arrays, dict[str, Any]]]:
-    """Each set of inputs on which the first model runs, with its title and results."""
-    if given is not None:
-        yield "the given inputs", given, comparison.run_first(given)
-        shapes = {**{name: one.shape for name, one in given.items() if isinstance(one, np.ndarray)}, **shapes}
-    pending = set(range(len(STYLES) if generate else 0))
-    failure: OpdefError | None = None
-    for plan in range(len(PLANS)):
-        if len(pending) < len(STYLES) - 1:
-            break
-        try:
-            sets = sample_inputs(comparison.before, seed=seed, shapes=shapes, plan=plan)
-        except UnsupportedError as error:
-            failure = failure or error
-            break
-        for number in sorted(pending):
-            try:
-                expected = comparison.run_first(sets[number])
-            except InputError as error:
-                failure = failure or error
-                continue
-            pending.discard(number)
-            yield f"{STYLES[number].name} inputs", sets[number], expected
-    if given is None and len(pending) == len(STYLES):
-        cause = str(failure).removesuffix("; raise it with --max-iterations")
-        raise UnsupportedError(f"no generated inputs suit the model, so give --inputs or --shape ({cause})")
-    try:
-        if not generate or (odd := odd_inputs(comparison.before, seed, shapes)) is None:
-            return
-        expected = comparison.run_first(odd)
-    except OpdefError:
-        return  # many models take only multiples of their stride
-    yield "inputs of odd sizes", odd, expected
-
-
-def _second_fails(error: OpdefError, after: Model, title: str, arrays: Arrays) -> Verification:
-    # That our own executor lacks a kernel says nothing about the model; that onnxruntime does is a loss.
-    if isinstance(error, UnsupportedError) and after.dialect == "paddle":
-        return Verification("inconclusive", str(error))
-    return Verification("differ", f"only the first runs on {title}: {error}", inputs=arrays)
-
-
-def _conclusion(trials: list[Trial], comparison: Comparison) -> Verification:
-    worst: dict[Site, Compared] = {}
-    for trial in trials:
-        for site, difference in trial.differences.items():
-            if site not in trial.unsure and site not in comparison.reused:
-                now = Compared(
-                    site.name, site.op, site.is_output, difference.ok, difference.error, difference.absolute
-                )
-                was = worst.get(site, now)
-                worst[site] = now._replace(
-                    ok=now.ok and was.ok,
-                    error=max(now.error, was.error),
-                    absolute=max(now.absolute, was.absolute),
-                )
-    tensors = [worst[site] for site in comparison.sites if site in worst]
-    result = Verification("agree", input_sets=len(trials), tensors=tensors, inputs=trials[0].inputs)
-    for trial in trials:
-        for site in trial.faults:
-            if site not in comparison.reused:
-                cause = trial.differences[site].cause
-                reason = f"{site} is the first to differ, on {trial.title}: {cause}"
-                return replace(result, status="differ", reason=reason, tensor=site.name, inputs=trial.inputs)
-    never_compared = [site for trial in trials for site in trial.unsure if site not in worst]
-    if comparison.unrepeatable:
-        reason = f"output '{comparison.unrepeatable[0]}' depends on a random op inside a subgraph"
-    elif never_compared:
-        reason = f"{never_compared[0]} differs, but rounding or chance moves it as far in the first model"
-    elif not any(trial.informative for trial in trials):
-        reason = "every output was empty or not finite, so give --inputs"
-    else:
-        return result
-    return replace(result, status="inconclusive", reason=reason)
+    return verify(before, after, inputs, only_inputs=not generate and inputs is not None, **options)

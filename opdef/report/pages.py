@@ -16,12 +16,15 @@ from opdef.rewrite.manager import group_refusals
 from opdef.rewrite.transaction import Step
 
 if TYPE_CHECKING:
-    from opdef.equivalence import Verification
+    from opdef.equivalence.results import OpenRegion, Verification
     from opdef.fuzz import Finding, ProbeResult
     from opdef.optimizer import Result
 
 MAX_ROWS = 200
 WORST_TENSORS = 8
+MAX_REGIONS = 24
+MIN_PLOTTED = 8
+_URGENCY = ("differs", "untestable", "skipped", "passed")
 
 
 def write_optimize_report(path: Path, before: Model, result: Result) -> None:
@@ -78,16 +81,34 @@ def _shrunk_graph(finding: Finding) -> Diagram:
 
 def _comparison(before: Model, after: Model, verification: Verification | None) -> dict[str, Any]:
     old, new = before.op_counts(), after.op_counts()
-    counts = [(op, old[op], new[op]) for op in old | new]
+    counts = [(op, old[op], new[op]) for op in old | new if old[op] != new[op]]
     counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1]))
     facts = {"counts": counts, "totals": (old.total(), new.total()), "verification": verification}
-    if verification is None or not verification.tensors:
+    if verification is None:
         return facts
-    from opdef.report.plots import error_plot
+    regions = sorted(verification.regions, key=lambda region: _URGENCY.index(region.status))
+    facts["regions"] = [_drawn(region) for region in regions[:MAX_REGIONS]]
+    moved = [tensor for tensor in verification.tensors if tensor.absolute or not tensor.ok]
+    if not verification.accuracy:
+        facts["moved"] = sorted(moved, key=lambda tensor: (tensor.ok, -tensor.error))[:WORST_TENSORS]
+    elif len(moved) >= MIN_PLOTTED:
+        from opdef.report.plots import error_plot
 
-    tensors = verification.tensors
-    notable = [tensor for tensor in tensors if not tensor.ok] or sorted(tensors, key=lambda one: -one.error)
-    return facts | {"plot": error_plot(tensors), "notable": notable[:WORST_TENSORS]}
+        facts["plot"] = error_plot([tensor for tensor in verification.tensors if not tensor.is_output])
+    return facts
+
+
+def _drawn(region: OpenRegion) -> dict[str, Any]:
+    """Both sides, with each node that reads a changed constant marked."""
+    pictures = {}
+    for side, steps in (("before", region.before), ("after", region.after)):
+        values = {
+            getattr(one, f"{side}_name"): f"{list(one.index) or 'constant'} = {getattr(one, side)!s}"
+            for one in region.constants
+        }
+        marks = {i: values[name] for i, step in enumerate(steps) for name in step.inputs if name in values}
+        pictures[side] = diagram(steps, marks)
+    return {"region": region, **pictures}
 
 
 def _name(model: Model) -> str:

@@ -1,0 +1,77 @@
+"""Random ops: handing one model's draws to the other, and comparing outputs that still vary by chance."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdef.difftest.compare import magnitudes, widened
+from opdef.equivalence.proof import Pair
+from opdef.graph import MetaTensor, Model, Node, Value
+from opdef.graph.conformance import is_random
+from opdef.graph.ir import reads
+
+SAMPLES = 24  # runs of each model
+# Two samples of one distribution have a t-statistic beyond this about once in a billion times.
+_SIGNIFICANT = 8
+
+
+def draws(node: Node) -> bool:
+    """Whether the node, or one inside it, is known to be random."""
+    inner = (one for block in node.blocks.values() for one in block.walk())
+    return any(one.op is not None and one.op.random and is_random(one) for one in (node, *inner))
+
+
+def random_outputs(model: Model) -> set[str]:
+    reached: set[Value] = set()
+    for node in model.graph:
+        if draws(node) or (reached and not reached.isdisjoint(reads(node))):
+            reached.update(node.output_values)
+    return {n for n, value in zip(model.output_names, model.graph.outputs, strict=True) if value in reached}
+
+
+def shared_draws(matched: Iterable[Pair]) -> list[Pair]:
+    """The results of random ops that the prover found in both models."""
+
+    def is_draw(value: Value) -> bool:
+        node = value.producer
+        return bool(value.users and value.meta.dtype is not None and node and not node.blocks and draws(node))
+
+    return [pair for pair in matched if all(map(is_draw, pair))]
+
+
+def stand_in(number: int) -> str:
+    return f"random draw {number}"
+
+
+def with_stand_ins(model: Model, drawn: Sequence[Value]) -> Model:
+    """A copy that reads each of these values from a new input."""
+    numbers = {value.name: number for number, value in enumerate(drawn)}
+    model = model.copy()
+    for value in [value for node in model.graph for value in node.output_values if value.name in numbers]:
+        shape = None if value.meta.rank is None else (None,) * value.meta.rank
+        model.graph.inputs.append(Value(stand_in(numbers[value.name]), MetaTensor(shape, value.meta.dtype)))
+        value.replace_uses(model.graph.inputs[-1])
+    return model
+
+
+def distributions_differ(firsts: Sequence[Any], seconds: Sequence[Any]) -> bool:
+    """Whether an output's values in many runs of each model clearly come from different distributions."""
+    if not all(isinstance(one, np.ndarray) and one.dtype.kind not in "OSUc" for one in (*firsts, *seconds)):
+        return False
+    shapes = [{one.shape for one in runs} for runs in (firsts, seconds)]
+    if len(shapes[0] | shapes[1]) > 1:
+        return len(shapes[0]) == len(shapes[1]) == 1
+    if not firsts[0].size:
+        return False
+    # The first run only gives a direction, along which a change of sign or of order shows.
+    direction = np.sign(np.nan_to_num(widened(firsts[0])))
+    left, right = (np.array([_summary(one, direction) for one in runs[1:]]) for runs in (firsts, seconds))
+    spread = np.sqrt(left.var(0, ddof=1) / len(left) + right.var(0, ddof=1) / len(right))
+    least = 1e-3 * np.abs(left).max(0)
+    return bool((np.abs(left.mean(0) - right.mean(0)) > _SIGNIFICANT * spread + least).any())
+
+
+def _summary(array: Any, direction: Any) -> list[float]:
+    values = np.nan_to_num(widened(array), nan=0, posinf=0, neginf=0).astype(np.float64)
+    return [values.mean(), magnitudes(array).mean(), values.std(), (values * direction).mean()]

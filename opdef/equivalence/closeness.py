@@ -1,0 +1,87 @@
+"""The verdict of accuracy mode, and the table that a plain failure between precisions gets."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from opdef.difftest.noise import precision
+from opdef.equivalence.accuracy import Bounds, Measured, measure, summary
+from opdef.equivalence.interface import broken_promise
+from opdef.equivalence.job import Job
+from opdef.equivalence.layers import inspect_layers
+from opdef.equivalence.results import Accuracy, Compared, Verification
+from opdef.equivalence.trials import InputSet, Tester, converted, says_something
+from opdef.errors import OpdefError
+from opdef.graph import Model
+
+
+def within(job: Job, bounds: Bounds) -> Verification:
+    """Outputs decide, on the given inputs alone if there are any."""
+    if not job.first_loads():
+        return job.verdict("inconclusive", f"the first model cannot be run: {job.refusal}")
+    tester = Tester(job.first, job.second)
+    parts: dict[str, list[Measured]] = defaultdict(list)
+    spoken: set[str] = set()
+    fault: tuple[str, str, InputSet] | None = None
+    worst: tuple[tuple[bool, float], InputSet] | None = None
+    for inputs, expected, actual in _results(job, tester):
+        if isinstance(actual, OpdefError):
+            return job.second_failed(actual, inputs)
+        job.count(inputs)
+        if broken := broken_promise(job.promises, actual):
+            return job.differ(f"{broken[1]} on {inputs.title}", inputs, broken[0])
+        now = [
+            (name, part) for name in tester.outputs for part in measure(expected[name], actual[name], bounds)
+        ]
+        for name, part in now:
+            parts[name].append(part)
+        spoken.update(name for name in tester.outputs if says_something(expected[name]))
+        faults = [(name, part.fault, inputs) for name, part in now if part.fault]
+        fault = fault or next(iter(faults), None)
+        if not faults and inputs.kind == "given":
+            job.seen.passed.append(inputs.title)
+        badness = bool(faults), max((part.absolute for _, part in now), default=0.0)
+        worst = (badness, inputs) if worst is None or badness > worst[0] else worst
+    if worst is None:
+        cause = tester.refusal or job.refusal
+        return job.verdict("inconclusive", f"no generated inputs suit the model, so give --inputs ({cause})")
+    outputs = tuple(summary(name, parts[name]) for name in tester.outputs)
+    job.seen.accuracy, job.seen.bounds = Accuracy(outputs, *_layers(job, worst[1])), str(bounds)
+    for one in outputs:
+        job.compared(Compared(one.name, job.op_of(one.name), True, one.ok, one.relative, one.absolute))
+    if fault:
+        name, cause_, inputs = fault
+        return job.differ(f"output '{name}' is not within {bounds} on {inputs.title}: {cause_}", inputs, name)
+    if silent := [name for name in tester.outputs if name not in spoken]:
+        return job.verdict("inconclusive", f"output '{silent[0]}' was always empty or not finite")
+    return job.verdict("agree", basis="tested")
+
+
+def _results(job: Job, tester: Tester) -> Iterator:  # type: ignore[type-arg]
+    if job.given:
+        yield from tester.results(job.given_sets())
+        return
+    for _ in job.fall_back():
+        yield from tester.results(job.generated_sets(edges=False))
+
+
+def _layers(job: Job, inputs: InputSet) -> tuple:  # type: ignore[type-arg]
+    try:
+        arrays = converted(inputs.arrays, job.second.side.declared)
+        tensors, layers, overflows = inspect_layers(job.first, job.second, inputs.arrays, arrays)
+    except OpdefError as error:
+        job.seen.notes.append(f"the layers could not be compared: {error}")
+        return (), ()
+    for tensor in tensors:
+        job.compared(tensor)
+    return layers, overflows
+
+
+def differ_in_precision(before: Model, after: Model) -> bool:
+    """Whether one model computes in a shorter format than the other. Their dtypes must have been inferred."""
+
+    def formats(model: Model) -> tuple[str, bool, set[str]]:
+        dtypes = (value.meta.dtype for value in model.graph.values())
+        short = {dtype.name for dtype in dtypes if dtype is not None and "float" in dtype.name}
+        return precision(model), any(node.has("quantize", "dequantize") for node in model.graph.walk()), short
+
+    return formats(before) != formats(after)

@@ -1,0 +1,209 @@
+"""Running two models on sets of inputs, and weighing how far their outputs differ."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from opdef.difftest.compare import TOLERANCE, compare, widened
+from opdef.difftest.noise import NUDGED_RUNS, Outcome, Weighed, nudged, precision, weigh
+from opdef.equivalence import chance
+from opdef.equivalence.proof import Pair
+from opdef.equivalence.side import Runner
+from opdef.errors import OpdefError, UnsupportedError
+from opdef.graph import Model
+from opdef.runtime.errors import Aborted, prefixed
+
+GENERATED_SECONDS = 120  # for one run on generated inputs
+MAX_ABORTS = 3
+# Large models take turns in memory, so the first runs on this many sets before the second is loaded.
+BATCH, MAX_BATCH_BYTES = 16, 128 << 20
+
+
+class InputSet(NamedTuple):
+    title: str
+    arrays: Mapping[str, Any]
+    # An "edge" set has ties or extreme values, which magnify rounding errors.
+    kind: Literal["given", "ordinary", "edge"] = "edge"
+
+
+class Trial(NamedTuple):
+    inputs: InputSet
+    expected: Mapping[str, Any]
+    actual: Mapping[str, Any]
+    weighed: dict[str, Weighed]  # for each output that could be compared
+    failure: OpdefError | None = None  # why the second model did not run
+
+    @property
+    def worst(self) -> tuple[str, Weighed] | None:
+        """The output that is furthest out of tolerance, if any is."""
+        failing = [item for item in self.weighed.items() if item[1].outcome is not Outcome.SAME]
+        return max(failing, key=lambda item: item[1].outcome, default=None)
+
+
+class Tester:
+    """`drawn` are results of random ops, which the second model is handed from the first.
+
+    With `finite_only`, an element counts only where the first model's is finite. `ignored` outputs are not
+    compared.
+    """
+
+    __test__ = False  # for pytest
+
+    def __init__(
+        self,
+        first: Runner,
+        second: Runner,
+        drawn: Sequence[Pair] = (),
+        *,
+        finite_only: bool = False,
+        ignored: Collection[str] = (),
+    ) -> None:
+        self.first, self.second, self.finite_only = first, second, finite_only
+        self.outputs = [name for name in first.side.declared.output_names if name not in ignored]
+        self.refusal: OpdefError | None = None  # why the first model did not run on some generated set
+        self.random: set[str] = set()  # outputs that vary from run to run, so that only their spread counts
+        self._aborts = 0
+        self._drawing, self._drawn = first, [pair.before.name for pair in drawn]
+        if drawn:
+            self._drawing = Runner(first.side, first.engine, first.sessions, self._drawn)
+            self.first = first.on(chance.with_stand_ins(first.side.model, [one.before for one in drawn]))
+            self.second = second.on(chance.with_stand_ins(second.side.model, [one.after for one in drawn]))
+
+    def trials(self, sets: Iterable[InputSet], limit: int | None = None) -> Iterator[Trial]:
+        """A trial for each set, up to `limit`, on which the first model runs."""
+        for inputs, expected, actual in self.results(sets, limit):
+            if isinstance(actual, OpdefError):
+                yield Trial(inputs, expected, {}, {}, actual)
+            else:
+                yield Trial(inputs, expected, actual, self._weighed(inputs, expected, actual))
+
+    def results(
+        self, sets: Iterable[InputSet], limit: int | None = None
+    ) -> Iterator[tuple[InputSet, dict[str, Any], dict[str, Any] | OpdefError]]:
+        """Each set with the outputs of both models, or with the second one's error."""
+        runs = islice(self._first_runs(sets), limit)
+        is_heavy = self.first.side.is_heavy or self.second.side.is_heavy
+        while batch := _batch(runs, BATCH if is_heavy else 1):
+            results = [self._second_run(inputs) for inputs, _ in batch]
+            yield from ((*one, result) for one, result in zip(batch, results, strict=True))
+
+    def _first_runs(self, sets: Iterable[InputSet]) -> Iterator[tuple[InputSet, dict[str, Any]]]:
+        for inputs in sets:
+            if self._aborts >= MAX_ABORTS and inputs.kind != "given":
+                return
+            try:
+                expected = self._drawing.run(inputs.arrays, _seconds(inputs))
+            except OpdefError as error:
+                if inputs.kind == "given":
+                    raise prefixed(f"{inputs.title}: ", error) from None
+                self.refusal = self.refusal or error
+                if isinstance(error, Aborted):
+                    self._aborts += MAX_ABORTS if error.cause == "timeout" else 1
+                self._aborts += isinstance(error, UnsupportedError)
+                continue
+            handed = {chance.stand_in(number): expected[name] for number, name in enumerate(self._drawn)}
+            yield inputs._replace(arrays={**inputs.arrays, **handed}), expected
+
+    def _second_run(self, inputs: InputSet) -> dict[str, Any] | OpdefError:
+        try:
+            return self.second.run(converted(inputs.arrays, self.second.side.declared), _seconds(inputs))
+        except OpdefError as error:
+            return error
+
+    def _weighed(
+        self, inputs: InputSet, expected: Mapping[str, Any], actual: Mapping[str, Any]
+    ) -> dict[str, Weighed]:
+        def plain(name: str, tolerance: float = 0.0) -> Any:
+            return compare(expected[name], actual.get(name), 0, tolerance, finite_only=self.finite_only)
+
+        weighed = {
+            name: Weighed(Outcome.SAME, plain(name)) for name in self.outputs if name not in self.random
+        }
+        if all(one.difference.ok for one in weighed.values()):
+            return weighed
+        # What both models work out in a short format is no more exact for being cast to a long one.
+        tolerance = min(TOLERANCE[precision(one.side.inferred)] for one in (self.first, self.second))
+        weighed = {name: Weighed(Outcome.SAME, plain(name, tolerance)) for name in weighed}
+        failing = [name for name, one in weighed.items() if not one.difference.ok]
+        for name, differs in self._by_chance(failing, inputs, expected).items():
+            failing.remove(name)
+            if differs:
+                weighed[name] = Weighed(Outcome.DIFFERENT, weighed[name].difference)
+            else:
+                del weighed[name]
+        others = list(self._nudged_runs(inputs)) if failing else []
+        for name in failing:
+            noisy = [other[name] for other in others]
+            weighed[name] = weigh(
+                expected[name], actual.get(name), noisy, tolerance, finite_only=self.finite_only
+            )
+        return weighed
+
+    def _by_chance(self, names: list[str], inputs: InputSet, expected: Mapping[str, Any]) -> dict[str, bool]:
+        """For each of these outputs that varies from run to run, whether its distribution has changed."""
+        random = chance.random_outputs(self.first.side.model) if names else set()
+        names = [name for name in names if name in random]
+        if not names:
+            return {}
+        try:
+            firsts, seconds = (
+                [one.run(inputs.arrays, _seconds(inputs)) for _ in range(chance.SAMPLES)]
+                for one in (self.first, self.second)
+            )
+        except OpdefError:
+            self.random.update(names)
+            return dict.fromkeys(names, False)
+        names = [name for name in names if not all(compare(expected[name], one[name]).ok for one in firsts)]
+        self.random.update(names)
+        return {
+            name: chance.distributions_differ([one[name] for one in firsts], [one[name] for one in seconds])
+            for name in names
+        }
+
+    def _nudged_runs(self, inputs: InputSet) -> Iterator[dict[str, Any]]:
+        side = self.first.side
+        for model, arrays in nudged(side.inferred, inputs.arrays, 2 if side.is_heavy else NUDGED_RUNS):
+            try:
+                yield self.first.on(model).run_once(arrays, _seconds(inputs))
+            except OpdefError:
+                continue  # with fewer runs, less is excused
+
+
+def says_something(result: Any) -> bool:
+    """Whether comparing this output can show anything: it is not empty, and not all NaN or infinite."""
+    if isinstance(result, list):
+        return any(map(says_something, result))
+    if not isinstance(result, np.ndarray):
+        return result is not None
+    return bool(result.size and (result.dtype.kind in "OSU" or np.isfinite(widened(result)).any()))
+
+
+def _batch(runs: Iterator[tuple[InputSet, dict[str, Any]]], count: int) -> list[Any]:
+    batch, size = [], 0
+    for inputs, expected in islice(runs, count):
+        batch.append((inputs, expected))
+        size += sum(getattr(one, "nbytes", 0) for one in (*inputs.arrays.values(), *expected.values()))
+        if size > MAX_BATCH_BYTES:
+            break
+    return batch
+
+
+def converted(arrays: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """A model that was converted to another float format may take its inputs in that format."""
+    cast = dict(arrays)
+    for value in model.graph.inputs:
+        array, dtype = arrays.get(value.name), value.meta.dtype
+        if (
+            isinstance(array, np.ndarray)
+            and dtype is not None
+            and {dtype.name, array.dtype.name} <= TOLERANCE.keys()
+        ):
+            with np.errstate(over="ignore"):
+                cast[value.name] = array.astype(dtype, copy=False)
+    return cast
+
+
+def _seconds(inputs: InputSet) -> float | None:
+    return None if inputs.kind == "given" else GENERATED_SECONDS
