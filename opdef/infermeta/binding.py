@@ -178,7 +178,7 @@ def _attribute(item: Item, values: Sequence[Value], data: Callable[[Value], Arra
         else:
             numbers += [None] * value.meta.size
     if item.type.startswith(("INT", "LONG")):
-        numbers = [number if number is None else int(number) for number in numbers]
+        numbers = [int(number) if isinstance(number, bool | float) else number for number in numbers]
     if item.type.endswith("S"):
         return numbers
     if len(numbers) != 1:

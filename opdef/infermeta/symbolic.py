@@ -134,7 +134,10 @@ Relation = Literal["equal", "at most", "broadcasts", "divides", "indexes"]
 
 
 class Demand(NamedTuple):
-    """A relation between two sizes without which a node fails."""
+    """A relation between two sizes that a node needs, for choosing inputs.
+
+    It is no fact to reason from: an engine may let a run through that breaks it, as with an empty tensor.
+    """
 
     relation: Relation
     left: Size

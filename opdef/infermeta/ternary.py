@@ -100,3 +100,18 @@ def group_norm(
 def instance_norm(x: MetaTensor, scale: MetaTensor | None, bias: MetaTensor | None) -> MetaTensor:
     check_sizes(channels_of(x, "NCHW"), Scale=scale, Bias=bias)
     return x
+
+
+def quantize_linear(x: MetaTensor) -> MetaTensor:
+    """The whole numbers are held in the input's own dtype."""
+    return x
+
+
+def dequantize_linear(x: MetaTensor, scale: MetaTensor, only_observer: bool) -> MetaTensor:
+    return x if only_observer else MetaTensor(x.shape, scale.dtype)
+
+
+def roi_pool(x: MetaTensor, ROIs: MetaTensor, pooled_height: int, pooled_width: int) -> MetaTensor:
+    count, corners = ranked(ROIs, 2, "ROIs")
+    enforce_eq(corners, 4, f"ROIs must hold 4 coordinates for each box, but is {ROIs}")
+    return MetaTensor((count, ranked(x, 4, "X")[1], pooled_height, pooled_width), x.dtype)

@@ -2,7 +2,7 @@
 
 from opdef.infermeta import size_rules as shared
 from opdef.infermeta.onnx.sizes.table import Results, attr, rule
-from opdef.infermeta.symbolic import Call, Symbolic, axis_in
+from opdef.infermeta.symbolic import Call, Dims, Symbolic, axis_in, replaced
 
 
 @rule("MatMul MatMulInteger")
@@ -73,3 +73,33 @@ def recurrent(call: Call, x: Symbolic, w: Symbolic, r: Symbolic, *rest: Symbolic
             call.same(*sizes)
     every = (batch, steps, directions, hidden) if batch_first else (steps, *state)
     return [Symbolic(every), Symbolic(state), Symbolic(state)]
+
+
+@rule("Attention")
+def attention(call: Call, q: Symbolic, k: Symbolic, v: Symbolic, *rest: Symbolic | None) -> Results:
+    def by_head(x: Symbolic, count: str) -> Dims:
+        if x.rank != 3:
+            return shared.ranked(call, x, 4)
+        return x.dims[0], call.node.attrs[count], x.dims[1], call.share(x.dims[2], call.node.attrs[count])
+
+    mask, past = (*rest, None, None)[:2]
+    batch, heads, tokens, _ = by_head(q, "q_num_heads")
+    keys, values = by_head(k, "kv_num_heads"), by_head(v, "kv_num_heads")
+    call.same(batch, keys[0], values[0], *(past.dims[:1] if past else ()))
+    length = call.same(keys[2], values[2]) + (past.dims[2] if past else 0)
+    if mask and mask.shape:
+        call.broadcast(mask.shape, (batch, heads, tokens, length))
+    out = (batch, tokens, heads * values[3]) if len(q.dims) == 3 else (batch, heads, tokens, values[3])
+    presents = [Symbolic(replaced(dims, 2, length)) for dims in (keys, values)]
+    return [Symbolic(out), *presents, Symbolic((batch, heads, tokens, length))]
+
+
+@rule("RotaryEmbedding")
+def rotary(
+    call: Call, x: Symbolic, cos: Symbolic, sin: Symbolic, positions: Symbolic | None = None
+) -> Symbolic:
+    if positions is not None:
+        shared.within(call, positions, cos.dims[0], negative=False)
+    for sizes in zip((x.dims[0], x.dims[-2]), (positions or cos).dims, strict=False):
+        call.same(*sizes)
+    return Symbolic(x.shape)

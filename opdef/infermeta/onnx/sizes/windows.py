@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from opdef.infermeta.arithmetic import ceil_div, floor_div, is_at_most, trunc_div
 from opdef.infermeta.onnx.sizes.table import Results, attr, rule
 from opdef.infermeta.polynomial import Size
-from opdef.infermeta.size_rules import ranked
+from opdef.infermeta.size_rules import ranked, within
 from opdef.infermeta.symbolic import Call, Dims, Symbolic, Unknown, axis_in
 
 
@@ -135,3 +135,27 @@ def stft(
         else call.fresh()
     )
     return Symbolic((batch, frames, floor_div(frame, 2) + 1 if attr(call, "onesided", 1) else frame, 2))
+
+
+@rule("GridSample")
+def grid_sample(call: Call, x: Symbolic, grid: Symbolic) -> Symbolic:
+    batch, channels, *sizes = ranked(call, x, len(grid.dims))
+    call.same(grid.dims[-1], len(sizes))
+    return Symbolic((call.same(batch, grid.dims[0]), channels, *grid.dims[1:-1]))
+
+
+@rule("RoiAlign")
+def roi_align(call: Call, x: Symbolic, boxes: Symbolic, images: Symbolic) -> Symbolic:
+    (batch, channels, _, _), (count, corners) = ranked(call, x, 4), ranked(call, boxes, 2)
+    call.same(corners, 4)
+    within(call, images, batch, negative=False)
+    count = call.same(count, *ranked(call, images, 1))
+    return Symbolic((count, channels, attr(call, "output_height", 1), attr(call, "output_width", 1)))
+
+
+@rule("NonMaxSuppression")
+def suppression(call: Call, boxes: Symbolic, scores: Symbolic, *_: Symbolic | None) -> Symbolic:
+    (batch, count, corners), (score_batch, scored) = ranked(call, boxes, 3), ranked(call, scores, 3)[::2]
+    for sizes in (batch, score_batch), (count, scored), (corners, 4):
+        call.same(*sizes)
+    return Symbolic((call.fresh(), 3))
