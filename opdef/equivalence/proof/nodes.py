@@ -1,0 +1,135 @@
+"""What identifies a node apart from its operands, and what can be learnt of one that no rule covers."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdef import runtime
+from opdef.equivalence.proof.terms import Tensor, Terms, count, is_static
+from opdef.errors import OpdefError
+from opdef.graph.conformance import violations
+from opdef.graph.ir import Graph, Model, Node, Value, Weight, reads
+from opdef.graph.meta import Array, MetaTensor
+from opdef.infermeta.symbolic import MAX_ELEMENTS, Symbolic
+from opdef.registry import Schema
+
+_MAX_RESULT = 1 << 28  # elements in a constant that an engine is asked for
+_MAX_WORK = 1 << 36  # its size times that of an operand, unless it is computed element by element
+_MAX_SEARCHED = 1 << 20  # elements of an operand, if the size of the result depends on them
+
+
+class Head(NamedTuple):
+    """A node's op with its def items. Nodes with equal keys and operands give equal results."""
+
+    key: Hashable
+    # None if the node breaks its OpDef, or has none. Every attribute then counts.
+    schema: Schema | None
+
+
+def frozen(item: Any, terms: Terms) -> Hashable:
+    """An attribute's value in a form that is equal only for the same bits."""
+    if isinstance(item, float):
+        return item if item and not math.isnan(item) else repr(item) if repr(item) != "0.0" else 0
+    if isinstance(item, list | tuple):
+        return tuple([one if type(one) is int else frozen(one, terms) for one in item])
+    return terms.constant(item) if isinstance(item, np.ndarray) else item  # type: ignore[no-any-return]
+
+
+def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:
+    op = node.op
+    schema = op.schema(node.version) if op else None
+    outputs = {slot: len(values) for slot, values in node.outputs.items()}
+    if op is None or schema is None or not _conforms(node, schema, tensors):
+        extra = op.extra_items if op else ()
+        attrs = {name: value for name, value in node.attrs.items() if ("attrs", name) not in extra}
+        version, schema = node.version, None
+    else:
+        defaults = {name: item.default for (kind, name), item in schema.items.items() if kind == "attrs"}
+        attrs = {
+            name: value
+            for name, value in (defaults | node.attrs).items()
+            if ("attrs", name) not in op.extra_items and name not in op.inert and value is not None
+        }
+        # Asking for another output changes no result, but for a batch norm, which then trains.
+        counted = [item.name for item in schema.items.values() if item.variadic or node.has("normalization")]
+        outputs = {s: n for s, n in outputs.items() if s in counted and ("outputs", s) not in op.extra_items}
+        version = schema.since
+    items = tuple(sorted((name, frozen(value, terms)) for name, value in attrs.items()))
+    return Head((node.domain, node.type, version, items, tuple(sorted(outputs.items()))), schema)
+
+
+def _conforms(node: Node, schema: Schema, tensors: Mapping[Value, Tensor]) -> bool:
+    op = node.op
+    if op is None or any(node.attrs.get(name, harmless) != harmless for name, harmless in op.inert.items()):
+        return False
+    for slot, values in node.inputs.items():
+        item = schema.items.get(("inputs", slot))
+        dtypes = [tensors[value].dtype for value in values]
+        if item and item.dtypes and any(one is not None and one.name not in item.dtypes for one in dtypes):
+            return False
+    return not violations(node)
+
+
+def symbolic(x: Tensor) -> Symbolic:
+    """A tensor as `opdef.infermeta.sizes` takes it."""
+    if x.term.op == "sequence":
+        return Symbolic(items=tuple(map(symbolic, map(Tensor, x.term.args, x.term.params))))
+    if not x.is_known or x.term.array.size > MAX_ELEMENTS:
+        return Symbolic(x.shape, x.dtype)
+    return Symbolic.of(x.array) if x.is_const else Symbolic(x.shape, x.dtype, tuple(x.array.flat))
+
+
+def is_cheap(node: Node, operands: list[Tensor], results: list[Symbolic]) -> bool:
+    """Whether a node with constant operands can be computed in little time and memory."""
+    largest = max((x.term.array.size for x in operands), default=1)
+    if not all(is_static(one.shape) for one in results):
+        return node.has("step") and largest <= _MAX_SEARCHED
+    size = sum(int(count(one.dims)) for one in results)  # type: ignore[arg-type, misc]
+    simple = node.has("elementwise", "layout", "dequantize", "quantize", "reduction")
+    text = sum(len(one) for x in operands if x.term.array.dtype.hasobject for one in x.term.array.flat)
+    return text * size <= _MAX_RESULT and size <= _MAX_RESULT and (simple or size * largest <= _MAX_WORK)
+
+
+def with_constants(node: Node, tensors: Mapping[Value, Tensor]) -> Node:
+    """A copy of the node, in a graph of its own, in which each operand that is constant is a weight."""
+    twins = {}
+    for value in reads(node):
+        twins[value] = twin = Value(value.name)
+        if tensors[value].is_const:
+            array = np.asarray(tensors[value].array, order="C")
+            twin.meta, twin.weight = MetaTensor.of(array), Weight(array)
+    copy = Node(
+        node.domain,
+        node.type,
+        {slot: tuple(twins[value] for value in values) for slot, values in node.inputs.items()},
+        {slot: tuple(Value(v.name, v.meta) for v in values) for slot, values in node.outputs.items()},
+        node.attrs,
+        blocks={name: block.copy(twins) for name, block in node.blocks.items()},
+        name=node.name,
+        version=node.version,
+        origin=node.origin,
+    )
+    return Graph().add(copy)
+
+
+def evaluated(node: Node, model: Model, tensors: Mapping[Value, Tensor]) -> list[Array | None] | None:
+    """What an engine makes of a node whose operands are constant; None if it cannot run it."""
+    try:
+        return runtime.evaluate(with_constants(node, tensors), model)
+    except OpdefError:
+        return None
+
+
+def live_nodes(graph: Graph) -> set[Node]:
+    """The nodes on which the outputs depend, in nested graphs too."""
+    live: set[Node] = set()
+    waiting = [graph.result]
+    while waiting:
+        node = waiting.pop()
+        if node not in live:
+            live.add(node)
+            waiting += [value.producer for value in node.input_values if value.producer is not None]
+            waiting += [block.result for block in node.blocks.values()]
+    return live

@@ -1,0 +1,342 @@
+"""Gives each value of one model its term, in one case."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from opdef.equivalence.proof import nodes
+from opdef.equivalence.proof.builder import Builder, Fails, Opaque, check
+from opdef.equivalence.proof.cases import Case, Reach
+from opdef.equivalence.proof.nodes import Head
+from opdef.equivalence.proof.reals import Reals
+from opdef.equivalence.proof.rules import Rule
+from opdef.equivalence.proof.terms import Shape, Tensor, Term, Terms, count, dtype_name, is_float
+from opdef.graph.conformance import is_random
+from opdef.graph.dialect import dialect_of
+from opdef.graph.ir import Graph, Model, Node, Value, reads
+from opdef.graph.sensitivity import magnifier
+from opdef.infermeta.polynomial import LARGEST, Size, substitute, symbols
+from opdef.infermeta.sizes import Sizes
+from opdef.infermeta.symbolic import Symbolic
+
+# What NumPy and Python raise in a rule whose operands make no sense together. The node is then opaque.
+MALFORMED = (ValueError, LookupError, ArithmeticError)
+
+EFFECT = "effect"
+
+
+class Need(NamedTuple):
+    """A condition without which a node fails, or a side effect that it has."""
+
+    scope: tuple[Hashable, ...]  # the branches and loops around the node, the outermost first
+    condition: tuple[Hashable, ...]
+    node: Node
+
+
+class Workspace:
+    """What all passes over both models share."""
+
+    def __init__(self) -> None:
+        self.terms = Terms()
+        self.reals = Reals(self.terms)
+        self.heads: dict[Hashable, Head] = {}
+        self.stored: dict[Value, Tensor] = {}
+        self.evaluated: dict[Hashable, list[Tensor] | None] = {}
+        self.magnifiers: dict[Value, Node | None] = {}
+        self.assumptions: dict[str, None] = {}
+
+
+class Side:
+    """A model, with what is worked out once about it."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.sizes = Sizes(model)
+        self.live = nodes.live_nodes(model.graph)
+        self.has_state = any(value.pinned for value in model.graph.weights)
+        self.part = dialect_of(model).part("proof")
+        self.rules: Mapping[tuple[str, str], Rule] = self.part.RULES.table if self.part else {}
+
+
+class Numbering(Builder):
+    def __init__(self, workspace: Workspace, side: Side, case: Case, done: dict[Hashable, Any]) -> None:
+        super().__init__(workspace.terms, case)
+        self.workspace, self.side, self.reals = workspace, side, workspace.reals
+        self.assumptions = workspace.assumptions
+        self.tensors: dict[Value, Tensor] = {}
+        self.recorded: list[Need] = []
+        self.draws: Counter[Hashable] = Counter()
+        self.loops = 0  # how many loops lie around the node
+        self.stop_at_failure = False
+        # Called with each node once its outputs have their terms, which it may then replace.
+        self.after_node: Callable[[Node], None] | None = None
+        self._done = done  # the outputs and needs of each distinct node in this case
+
+    def graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        check(len(inputs) == len(graph.inputs))
+        self.tensors.update(zip(graph.inputs, inputs, strict=True))
+        self.tensors.update(
+            {value: self.stored(value) for value in graph.weights if value not in graph.inputs}
+        )
+        for node in graph:
+            self.tensors.update(zip(node.output_values, self._node(node), strict=True))
+            if self.after_node:
+                self.after_node(node)
+            if self.side.has_state:
+                written = (self.tensors[value] for value in node.output_values if value.pinned)
+                self.recorded += [Need((), (EFFECT, *tensor), node) for tensor in written]
+        return [self.tensors[value] for value in graph.outputs]
+
+    def block(self, graph: Graph, inputs: Sequence[Tensor] = ()) -> tuple[list[Tensor], list[Need]]:
+        """A nested graph's outputs, and its needs for the caller to `adopt` once it can name the block."""
+        outer = self.node, self.needs, self.recorded
+        self.recorded = []
+        try:
+            return self.graph(graph, inputs), self.recorded
+        finally:
+            self.node, self.needs, self.recorded = outer
+
+    def adopt(self, needs: Sequence[Need], *scope: Hashable) -> None:
+        self.recorded += [need._replace(scope=(*scope, *need.scope)) for need in needs]
+
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        self.loops += 1
+        try:
+            yield
+        finally:
+            self.loops -= 1
+
+    def stored(self, value: Value) -> Tensor:
+        known = self.workspace.stored
+        if value not in known:
+            if value.weight is not None:
+                known[value] = tensor = self.terms.constant(value.weight.array)
+                if value.pinned:
+                    state = self.terms.make("state", (value.name, tensor), (), tensor.dtype, tensor.term.size)
+                    known[value] = Tensor(state, tensor.shape)
+            else:
+                self.assume("weights that no file holds are equal where their names are")
+                shape: Any = None if value.meta.size is None else value.meta.shape
+                term = self.terms.make("weight", (value.name, shape), (), value.meta.dtype, value.meta.size)
+                known[value] = Tensor(term, shape)
+        return known[value]
+
+    def fresh(self, *key: Hashable) -> Size:
+        """A size that is known only by what it is the size of."""
+        return self.case.size(key, None if self.loops else Reach.ALL)
+
+    def inferred(self, key: Hashable) -> Shape:
+        shape = self._infer(self.node, key)[0].shape
+        if shape is None:
+            raise Opaque
+        return shape
+
+    def _infer(self, node: Node, key: Hashable) -> list[Symbolic]:
+        """What `sizes` knows of the outputs, with its new sizes as this case has them."""
+        results = self.side.sizes.infer(node, lambda value: nodes.symbolic(self.tensors[value]), key)
+        new = {
+            atom: self.fresh(*atom.key)
+            for atom in symbols(*(size for one in results for size in one.shape or ()))
+            if isinstance(atom.key, tuple) and atom.key[0] == key and (atom.low, atom.high) == (0, LARGEST)
+        }
+        if not new:
+            return results
+        return [Symbolic(r.shape and tuple(substitute(s, new) for s in r.shape), r.dtype) for r in results]
+
+    def _node(self, node: Node) -> list[Tensor]:
+        self.node, self.needs = node, []
+        tensors, op = self.tensors, node.op
+        spelling = (
+            node.domain,
+            node.type,
+            node.version,
+            tuple(
+                [(name, type(value), nodes.frozen(value, self.terms)) for name, value in node.attrs.items()]
+            ),
+            tuple(
+                [
+                    (slot, *[dtype_name(tensors[v].dtype) for v in values])
+                    for slot, values in node.inputs.items()
+                ]
+            ),
+            tuple([(slot, *[bool(v.users) for v in values]) for slot, values in node.outputs.items()]),
+            tuple(node.blocks),
+        )
+        head = self.workspace.heads.get(spelling)
+        if head is None:
+            head = self.workspace.heads[spelling] = nodes.head_of(node, tensors, self.terms)
+        if node.blocks or op is None or op.random or op.side_effects:
+            outputs = self._outputs(node, head)
+        else:
+            key = spelling, self.loops > 0, *[tensors[value] for value in node.input_values]
+            if key not in self._done:
+                self._done[key] = self._outputs(node, head), self.needs
+            outputs, self.needs = self._done[key]
+        self.recorded += [Need((), condition, node) for condition in self.needs]  # type: ignore[arg-type]
+        return outputs
+
+    def _outputs(self, node: Node, head: Head) -> list[Tensor]:
+        rule, op = self.side.rules.get((node.domain, node.type)), node.op
+        if rule and op and head.schema and head.schema.since >= rule.since and not rule.unanswered(op):
+            recorded, draws = len(self.recorded), self.draws.copy() if node.blocks else self.draws
+            try:
+                return self._by_rule(node, rule, head)
+            except Fails:
+                if self.stop_at_failure and node.graph is self.side.model.graph and node in self.side.live:
+                    raise
+            except (Opaque, *MALFORMED):
+                pass
+            self.node, self.needs, self.draws = node, [], draws
+            del self.recorded[recorded:]
+        return self._opaque(node, head)
+
+    def _by_rule(self, node: Node, rule: Rule, head: Head) -> list[Tensor]:
+        assert head.schema is not None
+        results = list(rule.apply(self, node, head.schema, self.tensors))[::-1]
+        given: dict[Value, Tensor] = {}
+        for item in head.schema.items.values():
+            if item.kind == "outputs" and results:
+                values = node.outputs.get(item.name, ())
+                check(not item.variadic or len(values) == len(results))
+                given |= zip(values, [results.pop() for _ in range(len(values) or 1)], strict=False)
+        check(all(value in given or not value.users for value in node.output_values))
+        dtypes = [self.tensors[value].dtype for value in node.input_values]
+        if rule.dtypes != "*" and not all(one is not None and one.char in rule.dtypes for one in dtypes):
+            self.need(
+                "kernel", node.domain, node.type, head.schema.since, *dict.fromkeys(map(dtype_name, dtypes))
+            )
+        return [self._settled(given.get(value)) for value in node.output_values]
+
+    def _settled(self, tensor: Tensor | None) -> Tensor:
+        if tensor is None:
+            return Tensor(self.terms.make("unused", None, (), None, None), None)
+        if tensor.shape is not None and 0 in tensor.shape and tensor.dtype is not None:
+            return self.make("empty", None, (), tensor.shape, tensor.dtype)
+        return tensor
+
+    def _opaque(self, node: Node, head: Head) -> list[Tensor]:
+        """A node that equals only one with the same def items and operands."""
+        op = node.op
+        slots = sorted(node.inputs.items())
+        values = [value for _, held in slots for value in held]
+        operands = [self.tensors[value] for value in values]
+        if op is None or op.schema(node.version) is None:
+            self.assume(f"the unknown op {node.type} gives equal results for equal operands")
+            unique = False
+        else:
+            unique = op.side_effects or (op.random and self._is_random(node))
+        if not unique and (results := self._constant(node, head)) is not None:
+            return results
+        steps = node.has("step") or (node.has("cast", "picks") and self._makes_integers(node))
+        singular = node.operands("singular")
+        guards = [index for index, value in enumerate(values) if steps or value in singular]
+        needs: list[Need] = []
+        with self.in_loop():
+            for _, block in sorted(node.blocks.items()):
+                variables = [self.variable(i, None, value.meta.dtype) for i, value in enumerate(block.inputs)]
+                outputs, inner = self.block(block, variables)
+                operands += outputs
+                needs += inner
+        if self.feeds_magnifier(node):
+            guards = list(range(len(operands)))
+        layout = (
+            [(slot, len(held)) for slot, held in slots],
+            [(n, len(g.outputs)) for n, g in sorted(node.blocks.items())],
+        )
+        params = (
+            head.key,
+            *map(tuple, layout),
+            tuple(x.shape for x in operands),
+            bool(node.blocks) and self.loops,
+        )
+        carries = bool(node.blocks) or node.has("elementwise", "layout")
+        args = tuple(x.term for x in operands)
+        call = self.terms.make("call", params, args, None, None, carries=carries, guards=tuple(guards))
+        if unique:
+            call = self._occurrence(call, node)
+        self.need(EFFECT if op and op.side_effects else "runs", call)
+        self.adopt(needs, call)
+        return self._results(node, call)
+
+    def _occurrence(self, call: Term, node: Node) -> Term:
+        """The nth draw of a kind in one model is paired with the nth in the other, and with no other draw."""
+        kind = self.reals.of(call), self.loops, node in self.side.live
+        self.draws[kind] += 1
+        if node.op and node.op.random:
+            self.assume("both models draw the same random numbers")
+        return self.terms.make("occurrence", (self.draws[kind], *kind[1:]), (call,), None, None, carries=True)
+
+    def _is_random(self, node: Node) -> bool:
+        return is_random(nodes.with_constants(node, self.tensors))
+
+    def _makes_integers(self, node: Node) -> bool:
+        known = self._infer(node, "dtypes")
+        return any(
+            value.users and not is_float(one.dtype)
+            for value, one in zip(node.output_values, known, strict=True)
+        )
+
+    def _results(self, node: Node, call: Term) -> list[Tensor]:
+        known = iter(self._infer(node, ("size", self.reals.of(call).serial)))
+        outputs = []
+        for slot, values in node.outputs.items():
+            for index in range(len(values)):
+                one = next(known)
+                size = None if one.shape is None else count(one.shape)
+                term = self.terms.make("result", (slot, index), (call,), one.dtype, size, carries=True)
+                outputs.append(Tensor(term, one.shape))
+        return outputs
+
+    def _constant(self, node: Node, head: Head) -> list[Tensor] | None:
+        """The outputs of a node whose operands are constant."""
+        if head.schema is None or not self.is_foldable():
+            return None
+        operands = [self.tensors[value] for value in reads(node)]
+        key = node if node.blocks else head.key, tuple(node.inputs), tuple(node.outputs), *operands
+        if key not in self.workspace.evaluated:
+            cheap = node.blocks or nodes.is_cheap(node, operands, self._infer(node, "constant"))
+            arrays = nodes.evaluated(node, self.side.model, self.tensors) if cheap else None
+            outputs = None
+            if arrays is not None and all(
+                a is not None or not v.users for a, v in zip(arrays, node.output_values, strict=True)
+            ):
+                outputs = [self._settled(None if a is None else self.terms.constant(a)) for a in arrays]
+                if not node.has("layout", "constant", "cast"):
+                    self.terms.rounded.update(x.term for x in outputs)
+            self.workspace.evaluated[key] = outputs
+        return self.workspace.evaluated[key]
+
+    def is_foldable(self) -> bool:
+        """Whether the node's operands are constant. A loop may take long, so it is a last resort."""
+        node = self.node
+        if not all(self.tensors[value].is_const for value in node.input_values):
+            return False
+        if not node.blocks:
+            return True
+        inner = [one.op for block in node.blocks.values() for one in block.walk()]
+        if any(op is None or op.random or op.side_effects for op in inner):
+            return False
+        if not all(self.tensors[value].is_const for value in reads(node)):
+            return False
+        if self.case.reach < Reach.ALL:
+            self.case.wanted = self.case.wanted or Reach.ALL
+        return self.case.reach == Reach.ALL
+
+    def variable(self, index: int, shape: Shape | None, dtype: Any) -> Tensor:
+        """An input of a block. It is named by its place, and by the depth of its loop."""
+        size = None if shape is None else count(shape)
+        return Tensor(self.terms.make("variable", (self.loops, index, shape), (), dtype, size), shape)
+
+    def feeds_magnifier(self, node: Node) -> bool:
+        """Whether a value that the node hands to a block flows into a step or singular op."""
+        inputs = (value for block in node.blocks.values() for value in block.inputs)
+        floats = (
+            value
+            for value in inputs
+            if self.tensors[value].dtype is None or is_float(self.tensors[value].dtype)
+        )
+        return any(magnifier(value, self.workspace.magnifiers) for value in floats)

@@ -1,0 +1,6 @@
+"""The prover's rules for ONNX ops, and for onnxruntime's common fusions."""
+
+from opdef.equivalence.proof.onnx import arithmetic, layers, layout, structure  # noqa: F401 - they fill the table
+from opdef.equivalence.proof.onnx.table import rule as RULES
+
+__all__ = ["RULES"]

@@ -1,0 +1,230 @@
+"""ONNX ops that move elements, or that read and make shapes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdef.equivalence.proof import elementwise, layout, narrowing
+from opdef.equivalence.proof.builder import (
+    Builder,
+    axes_in,
+    axis_in,
+    check,
+    dims,
+    fixed,
+    same_dtype,
+    sizes_in,
+)
+from opdef.equivalence.proof.onnx.table import rule
+from opdef.equivalence.proof.terms import Tensor, count
+from opdef.graph.meta import Array
+from opdef.infermeta import arithmetic
+from opdef.infermeta.polynomial import Size
+
+Sizes = Tensor | Sequence[int]  # an input in later opsets, and an attribute in earlier ones
+
+
+@rule("Identity")
+def identity(b: Builder, input: Tensor) -> Tensor:
+    return input
+
+
+@rule("Constant", sparse_value=None, value_string=None, value_strings=None)
+def constant(
+    b: Builder,
+    value: Array | None,
+    value_float: float | None,
+    value_floats: list[float] | None,
+    value_int: int | None,
+    value_ints: list[int] | None,
+) -> Tensor:
+    listed = (
+        (value_float, np.float32),
+        (value_floats, np.float32),
+        (value_int, np.int64),
+        (value_ints, np.int64),
+    )
+    arrays = [np.array(numbers, dtype) for numbers, dtype in listed if numbers is not None]
+    arrays += [] if value is None else [value]
+    check(len(arrays) == 1 and isinstance(arrays[0], np.ndarray))
+    return b.terms.constant(arrays[0])
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(b: Builder, input: Tensor, value: Array | None) -> Tensor:
+    value = np.zeros(1, np.float32) if value is None else value
+    shape = tuple(sizes_in(input))
+    check(isinstance(value, np.ndarray) and value.shape == (1,) and value.dtype.kind in "biuf")
+    check(all(b.case.at_most(0, size) for size in shape))
+    return layout.broadcast_to(b, b.terms.constant(value.reshape(())), shape)
+
+
+@rule("Shape", dtypes="*")
+def shape_(b: Builder, data: Tensor, start: int | None, end: int | None) -> Tensor:
+    return b.vector(dims(data)[start:end])
+
+
+@rule("Size")
+def size_(b: Builder, data: Tensor) -> Tensor:
+    return layout.reshaped(b.vector([count(dims(data))]), ())
+
+
+@rule("Range", ignores="stash_type", dtypes="il")
+def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    same_dtype(start, limit, delta)
+    assert start.dtype is not None
+    (first,), (last,), (step,) = (sizes_in(x, (0, 1)) for x in (start, limit, delta))
+    if any(
+        dims(x) for x in (start, limit, delta)
+    ):  # the standard wants scalars, which onnx's checker enforces
+        b.need("range of vectors")
+    return elementwise.arange(b, first, last, fixed([step])[0], start.dtype)
+
+
+@rule("Reshape", since=5)
+def reshape(b: Builder, data: Tensor, shape: Tensor, allowzero: int | None) -> Tensor:
+    target, own = sizes_in(shape), dims(data)
+    for axis, size in enumerate([] if allowzero else target):
+        if size == 0:
+            check(axis < len(own))
+            target[axis] = own[axis]
+        elif size == -1 or (axis < len(own) and arithmetic.nonzero_or(size, own[axis]) == size):
+            continue
+        elif axis >= len(own):
+            b.need_at_most(1, size)
+        elif not b.case.at_most(1, size):
+            target[axis] = arithmetic.nonzero_or(size, own[axis])
+    return layout.reshape(b, data, target)
+
+
+@rule("Flatten")
+def flatten(b: Builder, input: Tensor, axis: int) -> Tensor:
+    shape = dims(input)
+    check(-len(shape) * (_opset(b) >= 11) <= axis <= len(shape))
+    return layout.reshaped(input, (count(shape[:axis]), count(shape[axis:])))
+
+
+def _opset(b: Builder) -> int:
+    return b.node.version or 1 << 30
+
+
+def listed_axes(b: Builder, axes: Sizes, ranks: tuple[int, ...] = (1,)) -> list[int]:
+    """Before opset 11, no axis may count from the back."""
+    numbers = fixed(sizes_in(axes, ranks))
+    if _opset(b) < 11 and min(numbers, default=0) < 0:
+        b.need("negative axis", b.node.type)
+    return numbers
+
+
+@rule("Squeeze")
+def squeeze(b: Builder, data: Tensor, axes: Sizes | None) -> Tensor:
+    if axes is None:
+        check(all(size == 1 or arithmetic.differ(size, 1) for size in dims(data)))
+        return layout.reshaped(data, [size for size in dims(data) if size != 1])
+    check(listed := listed_axes(b, axes))
+    return layout.squeeze(b, data, listed)
+
+
+@rule("Unsqueeze")
+def unsqueeze(b: Builder, data: Tensor, axes: Sizes) -> Tensor:
+    check(listed := listed_axes(b, axes, (0, 1)))
+    return layout.unsqueeze(data, listed)
+
+
+@rule("Transpose")
+def transpose(b: Builder, data: Tensor, perm: list[int] | None) -> Tensor:
+    return layout.transpose(b, data, range(len(dims(data)))[::-1] if perm is None else perm)
+
+
+@rule("Expand")
+def expand(b: Builder, input: Tensor, shape: Tensor) -> Tensor:
+    target = tuple(sizes_in(shape))
+    check(all(b.case.at_most(0, size) for size in target))
+    return layout.broadcast_to(b, input, layout.broadcast_shapes(b, dims(input), target))
+
+
+@rule("Tile", since=6, tiles=None, axis=None)
+def tile(b: Builder, input: Tensor, repeats: Tensor) -> Tensor:
+    check(dims(input))
+    return layout.tile(b, input, sizes_in(repeats))
+
+
+@rule("Slice")
+def slice_(
+    b: Builder, data: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None, steps: Tensor | None
+) -> Tensor:
+    if isinstance(starts, Tensor):
+        same_dtype(*(x for x in (starts, ends, axes, steps) if isinstance(x, Tensor)))
+    first, last, shape = sizes_in(starts), sizes_in(ends), dims(data)
+    chosen = axes_in(range(len(first)) if axes is None else listed_axes(b, axes), len(shape))
+    strides = [1] * len(first) if steps is None else fixed(sizes_in(steps))
+    check(first and len(first) == len(last) == len(chosen) == len(strides))
+    spans = zip(chosen, first, last, strides, strict=True)
+    return narrowing.cut(b, data, {axis: layout.span(b, shape[axis], *bounds) for axis, *bounds in spans})
+
+
+@rule("Split", since=2)
+def split_(
+    b: Builder, input: Tensor, split: Sizes | None, axis: int, num_outputs: int | None
+) -> list[Tensor]:
+    at, parts = axis_in(axis, len(dims(input))), len(b.node.output_values)
+    size = dims(input)[at]
+    if split is not None:
+        check(num_outputs is None)
+        return narrowing.split(b, input, at, sizes_in(split))
+    if num_outputs is None:
+        check(_opset(b) < 18)
+        return narrowing.split(b, input, at, [layout.share(b, size, parts)] * parts)
+    each = arithmetic.ceil_div(size, parts)
+    check(num_outputs == parts and b.case.at_most(1, size - each * (parts - 1)))
+    return narrowing.split(b, input, at, [*[each] * (parts - 1), size - each * (parts - 1)])
+
+
+@rule("Concat", since=4)
+def concat(b: Builder, inputs: list[Tensor], axis: int) -> Tensor:
+    return layout.concat(b, inputs, listed_axes(b, [axis])[0])
+
+
+@rule("Gather")
+def gather(b: Builder, data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return layout.gather(b, data, indices, axis)
+
+
+@rule("Pad", since=2, mode="constant", paddings=None, dtypes="ilefd")
+def pad(
+    b: Builder,
+    data: Tensor,
+    pads: Sizes,
+    constant_value: Tensor | None,
+    axes: Tensor | None,
+    value: float | None,
+) -> Tensor:
+    rank, amounts = len(dims(data)), sizes_in(pads)
+    chosen = axes_in(range(rank) if axes is None else sizes_in(axes), rank)
+    check(rank and len(amounts) == 2 * len(chosen))
+    widths: list[tuple[Size, Size]] = [(0, 0)] * rank
+    for index, axis in enumerate(chosen):
+        widths[axis] = amounts[index], amounts[index + len(chosen)]
+    check(constant_value is None or len(dims(constant_value)) <= 1)
+    return layout.pad(b, data, widths, constant_value or b.number(value or 0, data))
+
+
+@rule("SpaceToDepth", dtypes="ef")
+def space_to_depth(b: Builder, input: Tensor, blocksize: int, mode: str | None) -> Tensor:
+    check(len(dims(input)) == 4)
+    batch, channels, height, width = dims(input)
+    rows, columns = layout.share(b, height, blocksize), layout.share(b, width, blocksize)
+    parts = batch, channels, rows, blocksize, columns, blocksize
+    order = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
+    return layout.rearrange(b, input, parts, order, (batch, channels * blocksize**2, rows, columns))
+
+
+@rule("DepthToSpace", dtypes="ef")
+def depth_to_space(b: Builder, input: Tensor, blocksize: int, mode: str | None) -> Tensor:
+    check(len(dims(input)) == 4)
+    batch, channels, height, width = dims(input)
+    depth = layout.share(b, channels, blocksize**2)
+    middle = (depth, blocksize, blocksize) if mode == "CRD" else (blocksize, blocksize, depth)
+    order = (0, 1, 4, 2, 5, 3) if mode == "CRD" else (0, 3, 4, 1, 5, 2)
+    shape = batch, depth, height * blocksize, width * blocksize
+    return layout.rearrange(b, input, (batch, *middle, height, width), order, shape)

@@ -1,0 +1,107 @@
+"""ONNX branches, loops and sequences."""
+
+from collections.abc import Sequence
+
+from opdef.equivalence.proof import control, layout, narrowing
+from opdef.equivalence.proof.builder import (
+    INT64,
+    MAX_SIZES,
+    Builder,
+    axis_in,
+    check,
+    dims,
+    fixed,
+    same_dtype,
+    sizes_in,
+)
+from opdef.equivalence.proof.numbering import Numbering
+from opdef.equivalence.proof.onnx.table import rule
+from opdef.equivalence.proof.terms import Tensor
+from opdef.graph.ir import Graph
+
+
+@rule("If", dtypes="*")
+def if_(b: Numbering, cond: Tensor, then_branch: Graph, else_branch: Graph) -> list[Tensor]:
+    return control.branch(b, cond, then_branch, else_branch)
+
+
+@rule("Loop", dtypes="*")
+def loop(
+    b: Numbering, m: Tensor | None, cond: Tensor | None, v_initial: list[Tensor] | None, body: Graph
+) -> list[Tensor]:
+    check(not b.is_foldable())
+    check(len(body.inputs) >= 2)
+    counters = [
+        Tensor(b.terms.make("counter", None, (), value.meta.dtype, None), None) for value in body.inputs[:2]
+    ]
+    # An engine gives the two counters the rank that the body declares.
+    declared = [getattr(value.origin, "type", None) for value in body.inputs[:2]]
+    scalar = (
+        declared[0] is not None
+        and declared[0].tensor_type.HasField("shape")
+        and not declared[0].tensor_type.shape.dim
+    )
+    if scalar and counters[0].dtype == INT64:
+        counters[0] = counters[0]._replace(shape=())
+    ranks = b.vector(
+        [
+            -1 if one is None or not one.tensor_type.HasField("shape") else len(one.tensor_type.shape.dim)
+            for one in declared
+        ]
+    )
+    return control.loop(b, body, [m, cond, ranks], counters, v_initial or [])
+
+
+def _sequence(b: Builder, items: Sequence[Tensor]) -> Tensor:
+    check(0 < len(items) <= MAX_SIZES)
+    same_dtype(*items)
+    shapes, terms = tuple(x.shape for x in items), tuple(x.term for x in items)
+    return Tensor(b.terms.make("sequence", shapes, terms, None, None, carries=True), None)
+
+
+def _items(sequence: Tensor) -> list[Tensor]:
+    check(sequence.term.op == "sequence")
+    return list(map(Tensor, sequence.term.args, sequence.term.params))
+
+
+def _position(position: Tensor, length: int) -> int:
+    (index,) = sizes_in(position, (0,))
+    return axis_in(index, length)
+
+
+@rule("SequenceConstruct")
+def sequence_construct(b: Builder, inputs: list[Tensor]) -> Tensor:
+    return _sequence(b, inputs)
+
+
+@rule("SequenceInsert", dtypes="*", position=None)
+def sequence_insert(b: Builder, input_sequence: Tensor, tensor: Tensor) -> Tensor:
+    return _sequence(b, [*_items(input_sequence), tensor])
+
+
+@rule("SequenceAt", dtypes="*")
+def sequence_at(b: Builder, input_sequence: Tensor, position: Tensor) -> Tensor:
+    items = _items(input_sequence)
+    return items[_position(position, len(items))]
+
+
+@rule("SequenceLength", dtypes="*")
+def sequence_length(b: Builder, input_sequence: Tensor) -> Tensor:
+    return layout.reshaped(b.vector([len(_items(input_sequence))]), ())
+
+
+@rule("ConcatFromSequence", dtypes="*")
+def concat_from_sequence(b: Builder, input_sequence: Tensor, axis: int, new_axis: int) -> Tensor:
+    items = _items(input_sequence)
+    return layout.concat(b, [layout.unsqueeze(x, [axis]) for x in items] if new_axis else items, axis)
+
+
+@rule("SplitToSequence", dtypes="ilef")
+def split_to_sequence(b: Builder, input: Tensor, split: Tensor | None, axis: int, keepdims: int) -> Tensor:
+    at = axis_in(axis, len(dims(input)))
+    if split is not None and dims(split):
+        return _sequence(b, narrowing.split(b, input, at, sizes_in(split)))
+    size, each = fixed([dims(input)[at], *([1] if split is None else sizes_in(split, (0,)))])
+    check(each > 0 and size <= each * MAX_SIZES and (keepdims or split is None))
+    parts = narrowing.split(b, input, at, [min(each, size - start) for start in range(0, size, each)])
+    return _sequence(b, parts if keepdims else [layout.squeeze(b, x, [at]) for x in parts])
