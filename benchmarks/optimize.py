@@ -138,19 +138,19 @@ def paddle_rows(name: str, scratch: Path, fixed: bool) -> Iterator[list[str]]:
     source, inputs = paddle_models.model(name)
     targets = {"pdmodel": scratch / "legacy.pdmodel", "pir": scratch / "pir.json"}
     proved = [optimized(source, target, format) for format, target in targets.items()]
-    files = (source, *targets.values())
-    speeds = [ratios(*(paddle_run(path, inputs, onednn) for path in files)) for onednn in (True, False)]
-    for index, target in enumerate(targets.values()):
-        ours = [row[index] for row in speeds]
+    for target, proof in zip(targets.values(), proved, strict=True):
+        speeds = [paddle_latency(source, target, inputs, onednn) for onednn in (True, False)]
         sizes = (f"{measure(source)} / {measure(target)}" for measure in (nodes, megabytes))
-        verdicts = yes(proved[index]), yes(proved[index] and max(ours) <= SLOWEST)
-        yield [
-            name,
-            f"{source.suffix} to {target.suffix}",
-            *sizes,
-            *(f"{one:.2f}" for one in ours),
-            *verdicts,
-        ]
+        met = proof and all(one is not None and one <= SLOWEST for one in speeds)
+        shown = (f"{one:.2f}" if one else "does not run" for one in speeds)
+        yield [name, f"{source.suffix} to {target.suffix}", *sizes, *shown, yes(proof), yes(met)]
+
+
+def paddle_latency(source: Path, result: Path, inputs: dict, onednn: bool) -> float | None:
+    try:
+        return ratios(*(paddle_run(path, inputs, onednn) for path in (source, result)))[0]
+    except NotImplementedError:  # with oneDNN, Paddle 3.3.1 cannot resize by a scale in PIR
+        return None
 
 
 def yes(met: bool) -> str:

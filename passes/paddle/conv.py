@@ -71,8 +71,10 @@ def _channel_axis(view: NodeView) -> int:
     return -1 if view.attr("data_format").endswith("C") else 1
 
 
-def _batch_is_one(y: Value) -> bool:
-    return (y.meta.shape or ())[:1] == (1,)
+def _takes_a_wide_bias(y: Value) -> bool:
+    """Whether (1, C, 1, 1) costs nothing without oneDNN: there is one image, or one pixel in each."""
+    shape = y.meta.shape or (None,)
+    return shape[0] == 1 or set(shape[2:]) == {1}
 
 
 def _bias_is_fast(m: Match, layer: NodeView) -> bool:
@@ -82,14 +84,14 @@ def _bias_is_fast(m: Match, layer: NodeView) -> bool:
         return not channels_last and "2d" in layer.type
     if channels_last:
         return layer.type in ("conv2d", "depthwise_conv2d")
-    return "transpose" not in layer.type and _batch_is_one(layer.output())
+    return "transpose" not in layer.type and _takes_a_wide_bias(layer.output())
 
 
 def _add_bias(m: Match, new: Builder, y: Value, bias: Array, axis: int, wide: bool = False) -> Value:
     """Add it in the form that suits the file format. `wide` asks for (1, C, 1, 1) whatever the batch."""
     if axis == -1 or m.format != "pir":
         return add_offset(new, y, bias, axis)
-    leading = [1] * (wide or _batch_is_one(y))
+    leading = [1] * (wide or _takes_a_wide_bias(y))
     return add_offset(new, y, bias.reshape(*leading, -1, *[1] * ((y.meta.rank or 2) - 2)))
 
 
