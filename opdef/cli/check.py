@@ -1,14 +1,20 @@
 """`opdef check`"""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from opdef.cli.common import CLEAN, FINDINGS, chatter, format_option, say, say_json
 from opdef.cli.layers import layer_options
 from opdef.errors import OpdefError
+
+if TYPE_CHECKING:
+    from opdef.graph import Model, Node
+    from opdef.graph.conformance import Violation
 
 
 @click.command()
@@ -23,15 +29,9 @@ def check(model: Path, format_: str) -> None:
       opdef check model.onnx
     """
     from opdef.graph import load
-    from opdef.graph.conformance import model_violations
-    from opdef.graph.dialect import dialect_of
     from opdef.registry.text import counted
 
     loaded = load(model)
-    dialect = dialect_of(loaded)
-    # Inference stops at an ill-formed node, which is reported below. The types that it has found still help.
-    with suppress(OpdefError):
-        dialect.infer_model(loaded)
     findings: list[dict[str, Any]] = [
         {
             "severity": "error",
@@ -40,7 +40,7 @@ def check(model: Path, format_: str) -> None:
             "op": node.type,
             **violation._asdict(),
         }
-        for node, violation in (*model_violations(loaded), *dialect.file_faults(loaded))
+        for node, violation in _faults(loaded)
     ]
     if format_ == "json":
         say_json({"findings": findings})
@@ -55,3 +55,14 @@ def check(model: Path, format_: str) -> None:
             say(f"{model}: error[{rule}] {op} {nodes[0]!r}{others}: {message}")
     chatter(f"{counted(sum(1 for _ in loaded.graph.walk()), 'node')}: {counted(len(findings), 'error')}")
     click.get_current_context().exit(FINDINGS if findings else CLEAN)
+
+
+def _faults(model: Model) -> list[tuple[Node, Violation]]:
+    from opdef.graph.conformance import model_violations
+    from opdef.graph.dialect import dialect_of
+
+    dialect = dialect_of(model)
+    # Inference may stop at an ill-formed node. The types that it has found by then still help.
+    with suppress(OpdefError):
+        dialect.infer_model(model)
+    return [*model_violations(model), *dialect.file_faults(model)]

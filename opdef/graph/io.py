@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     Source = str | os.PathLike[str] | onnx.ModelProto
 
-_USUAL_STEMS = ("model", "inference", "__model__")
+USUAL_STEMS = ("model", "inference", "__model__")
 
 
 def load(source: "Source") -> Model:
@@ -65,6 +65,11 @@ class Staged:
     path: Path  # its graph file, which loads like any other
     target: Path
     _draft: Draft
+
+    @property
+    def bytes(self) -> int:
+        """The size of all its files."""
+        return sum(file.stat().st_size for file in self.path.parent.iterdir())
 
     def commit(self) -> Path:
         """Rename the files into place, and return the path of the graph file."""
@@ -152,7 +157,7 @@ def _rescue(folder: Path) -> str:
 
 def _model_in(folder: Path) -> Path:
     models = models_in(folder)
-    usual = [path for path in models if path.stem in _USUAL_STEMS]
+    usual = [path for path in models if path.stem in USUAL_STEMS]
     candidates = [path for path in usual if path.suffix] or usual or models
     if not candidates:
         raise InputError(f"{folder}: holds no {_suffixes()} model{_rescue(folder)}")

@@ -6,6 +6,7 @@ An origin is shared between copies and never changed.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,13 @@ from opdef.registry import Op, current_registry
 from opdef.registry.traits import Trait
 
 Slots = dict[str, tuple["Value", ...]]
+
+_GENERATED = re.compile(r"__opdef\d+")
+
+
+def user_text(text: str) -> str:
+    """Without the suffixes that make the names of new tensors unique, so that it names the user's own."""
+    return _GENERATED.sub("", text)
 
 
 class Value:
@@ -41,6 +49,11 @@ class Value:
         self.producer: Node | None = None
         # An ordered set. It includes nodes of nested graphs, and the `Graph.result` of graphs that return it.
         self.users: dict[Node, None] = {}
+
+    @property
+    def label(self) -> str:
+        """What to call it in a message."""
+        return user_text(self.name)
 
     @property
     def is_const(self) -> bool:
@@ -144,7 +157,7 @@ class Node:
     @property
     def label(self) -> str:
         """What to call it in a message: its name, or else its first output's."""
-        return self.name or next((value.name for value in self.output_values), "")
+        return user_text(self.name or next((value.name for value in self.output_values), ""))
 
     @property
     def input_values(self) -> list[Value]:

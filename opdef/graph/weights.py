@@ -157,7 +157,7 @@ def byte_size(array: Array) -> int:
     """The bytes that an array's data takes in a file."""
     if array.dtype.kind in "OSUT":
         return sum(len(_encoded(item)) for item in array.flat)
-    bits = _packed_bits(array)
+    bits = packed_bits(array.dtype)
     return array.nbytes if bits is None else (array.size * bits + 7) // 8
 
 
@@ -169,7 +169,7 @@ def digest(array: Array) -> bytes:
         for data in map(_encoded, array.flat):
             state.update(len(data).to_bytes(8, "little") + data)
         return state.digest()
-    bits = _packed_bits(array)
+    bits = packed_bits(array.dtype)
     for chunk in chunks(array):
         state.update(chunk if bits is None else (np.frombuffer(chunk, np.uint8) & (1 << bits) - 1).data)
     return state.digest()
@@ -214,8 +214,9 @@ def _release(mapping: mmap.mmap, offset: int, size: int) -> None:
         mapping.madvise(mmap.MADV_DONTNEED, start, end - start)
 
 
-def _packed_bits(array: Array) -> int | None:
-    return _PACKED_BITS.get(array.dtype.name.partition("_")[0]) if array.itemsize == 1 else None
+def packed_bits(dtype: np.dtype[Any]) -> int | None:
+    """The bits of an element, if files give it less than a byte."""
+    return _PACKED_BITS.get(dtype.name.partition("_")[0]) if dtype.itemsize == 1 else None
 
 
 def _encoded(item: Any) -> bytes:

@@ -1,21 +1,25 @@
 """ONNX's text syntax."""
 
 import re
+from collections.abc import Iterator
 
 import onnx.parser
 import onnx.printer
-from onnx import ModelProto, TensorProto
+from google.protobuf.message import Message
+from onnx import ModelProto, TensorProto, helper
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Model
 from opdef.graph.meta import Array
 from opdef.graph.onnx.reader import MAX_NESTING, TOO_DEEP
-from opdef.graph.onnx.tensors import PACKED_BITS, fill_tensor, type_code
+from opdef.graph.onnx.tensors import PACKED_BITS, fill_tensor, to_array, type_code
 from opdef.graph.onnx.writer import model_proto
+from opdef.graph.weights import digest
 
 _BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|#[^\n]*|=>|[(\[{<>}\])]', re.DOTALL)
 # A subgraph opens two brackets, and the types in the innermost one a few more.
 _MAX_BRACKETS = 2 * MAX_NESTING + 16
+_PROBE = helper.make_node("Elu", ["x"], ["y"], alpha=1.2345674)
 
 
 def parse(data: bytes) -> ModelProto:
@@ -47,10 +51,29 @@ def render(model: Model) -> bytes:
         raise UnsupportedError("text syntax has no sparse initializers or training info; write it as .onnx")
     try:
         data = (onnx.printer.to_text(proto) + "\n").encode()
-        parse(data)
+        reread = parse(data)
     except (InputError, UnicodeError) as error:
         raise UnsupportedError(f"onnx cannot read back its text ({error}); write it as .onnx") from None
+    if prints_rounded() and list(_numbers(proto)) != list(_numbers(reread)):
+        raise UnsupportedError(f"onnx {onnx.__version__} rounds numbers in text; upgrade it, or write .onnx")
     return data
+
+
+def prints_rounded() -> bool:
+    """Whether this release of onnx prints floats with only six digits."""
+    return "1.234567" not in onnx.printer.to_text(helper.make_graph([_PROBE], "g", [], []))
+
+
+def _numbers(message: Message) -> Iterator[object]:
+    if isinstance(message, TensorProto):
+        yield digest(to_array(message))
+        return
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_FLOAT:
+            yield repr(value)
+        elif field.message_type is not None:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _numbers(child)
 
 
 def _check_printable(array: Array) -> None:

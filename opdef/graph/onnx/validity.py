@@ -53,6 +53,8 @@ def _type_fault(value: Value, info: ValueInfoProto, is_input: bool) -> str | Non
         return "is an input with no type" if is_input and value.weight is None else None
     if kind == "tensor_type" and declared.dtype is None:
         return "is declared as a tensor with no element type" if is_input else None
+    if kind == "tensor_type" and (made := _container(value)):
+        return f"is declared as a tensor, but is {made}"
     if actual.dtype is None:
         return None
     if kind in ("sequence_type", "map_type"):
@@ -61,6 +63,18 @@ def _type_fault(value: Value, info: ValueInfoProto, is_input: bool) -> str | Non
     if declared.conflicts(actual if value.overridable else MetaTensor(None, actual.dtype)):
         return f"is declared as {declared}, but is {actual}"
     return None
+
+
+def _container(value: Value) -> str | None:
+    """What a value is, if its op can only make sequences or only optionals."""
+    node = value.producer
+    schema = node and onnx_schema(node.domain, node.type, node.version)
+    if node is None or schema is None:
+        return None
+    allowed = {one.type_param_str: one.allowed_type_strs for one in schema.type_constraints}
+    slots = [formal.type_str for formal in schema.outputs if value in node.outputs.get(formal.name, ())]
+    kinds = {name.partition("(")[0] for slot in slots for name in allowed.get(slot, [slot])}
+    return {"seq": "a sequence", "optional": "an optional"}.get(kinds.pop()) if len(kinds) == 1 else None
 
 
 def _stored_meta(value: Value) -> MetaTensor:

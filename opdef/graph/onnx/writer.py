@@ -271,7 +271,7 @@ def _copy_node_extras(source: NodeProto, target: NodeProto) -> None:
     copy_notes(source, target)
     if source.overload:
         target.overload = readable(source.overload)
-    if source.device_configurations:
+    if getattr(source, "device_configurations", None):  # from onnx 1.18
         _copy_sharding(source, target)
     # Some ops count their outputs, empty names included.
     outputs = source.output[:]

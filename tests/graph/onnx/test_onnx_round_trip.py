@@ -9,7 +9,9 @@ import opdef
 from opdef.errors import UnsupportedError
 from opdef.graph import MetaTensor, Node, Value, Weight, node_from_proto
 from opdef.graph.onnx import to_proto
+from opdef.graph.onnx.attributes import constant_of
 from opdef.graph.onnx.tensors import DTYPES, PACKED_BITS
+from opdef.graph.onnx.text import prints_rounded
 from support.onnx_models import in_onnxruntime, parse, ramp
 from support.shared import ROOT
 
@@ -29,6 +31,8 @@ def written(model):
 @pytest.mark.parametrize("suffix", [".onnx", ".onnxtxt"])
 def test_every_case_survives(tmp_path, suffix):
     assert len(CASES) == 75
+    if suffix == ".onnxtxt" and prints_rounded():
+        pytest.skip("this onnx cannot print floats exactly")
     for case in CASES:
         original = onnx.parser.parse_model(case.read_text())
         result = written(opdef.load(opdef.save(opdef.load(case), tmp_path / f"out{suffix}")))
@@ -74,7 +78,7 @@ def test_what_the_ir_does_not_model_is_kept():
     assert to_proto(opdef.load(proto)) == proto
 
 
-@pytest.mark.parametrize("code", sorted(DTYPES), ids=TensorProto.DataType.Name)
+@pytest.mark.parametrize("code", sorted(helper.get_all_tensor_dtypes()), ids=TensorProto.DataType.Name)
 @pytest.mark.parametrize("shape", [(), (0, 3), (70, 71)], ids=str)
 def test_tensors_of_every_type_survive(tmp_path, code, shape):
     dtype, size = DTYPES[code], int(np.prod(shape))
@@ -95,7 +99,37 @@ def test_tensors_of_every_type_survive(tmp_path, code, shape):
         with pytest.raises(UnsupportedError, match=r"onnx cannot .*write it as \.onnx"):
             opdef.save(model, tmp_path / "m.onnxtxt")
     else:
+        if prints_rounded() and size > 1 and dtype in (np.float32, np.float64):
+            with pytest.raises(UnsupportedError, match="rounds numbers in text"):
+                opdef.save(model, tmp_path / "m.onnxtxt")
+            return
         assert to_proto(opdef.load(opdef.save(model, tmp_path / "m.onnxtxt"))).graph.initializer[0] == tensor
+
+
+@pytest.mark.skipif(not hasattr(onnx, "ShardingSpecProto"), reason="this onnx has no sharding")
+def test_a_sharding_spec_follows_its_tensor():
+    proto = parse("g (float[2] x) => (float[2] y) { t = Identity(x)  u = Relu(t)  y = Identity(u) }")
+    specs = proto.graph.node[1].device_configurations.add(configuration_id="c").sharding_spec
+    specs.add(tensor_name="t"), specs.add(tensor_name="u")
+    (relu,) = opdef.optimize(proto, verify=False).model.to_proto().graph.node
+    assert [spec.tensor_name for spec in relu.device_configurations[0].sharding_spec] == ["x", "y"]
+
+
+@pytest.mark.parametrize("other", ["Add(x, k)", "Neg(x)"])
+def test_an_initializer_that_hides_an_outer_one_means_what_it_meant(other):
+    proto = parse(f"""g (float[2] x, bool c) => (float[2] y) <float[2] k = {{1, 2}}> {{ y = If(c)<
+        then_branch = a () => (float[2] o) <float[2] k = {{5, 6}}> {{ n = Neg(k)  o = Mul(x, n) }},
+        else_branch = b () => (float[2] o) {{ o = {other} }}> }}""")
+    result = opdef.optimize(proto, verify=False).model.to_proto()
+    for feeds in ({"x": X, "c": np.array(flag)} for flag in (True, False)):
+        np.testing.assert_array_equal(in_onnxruntime(result, feeds), in_onnxruntime(proto, feeds))
+
+
+def test_a_sparse_constant_has_its_dense_data():
+    values, places = numpy_helper.from_array(X, "v"), numpy_helper.from_array(np.int64([0, 3]))
+    sparse = helper.make_sparse_tensor(values, places, [2, 2])
+    node = node_from_proto(helper.make_node("Constant", [], ["y"], sparse_value=sparse))
+    assert constant_of(node).tolist() == [[-1, 0], [0, 2]]
 
 
 def test_slots_follow_the_opset():

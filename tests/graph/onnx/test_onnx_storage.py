@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
+from packaging.version import Version
 
 import opdef
 from opdef.errors import InputError
@@ -259,6 +261,7 @@ def nested_text(depth):
     return f"{HEADER}g (float[2] x, bool c) => (float[2] y0) {{ {opening} y{depth} = Neg(x) {closing} }}"
 
 
+@pytest.mark.skipif(Version(onnxruntime.__version__) < Version("1.32"), reason="takes 2^30 steps to load")
 def test_nesting_works_up_to_the_limit(tmp_path):
     (tmp_path / "m.onnxtxt").write_text(nested_text(30))
     model = opdef.optimize(opdef.load(tmp_path / "m.onnxtxt"), verify=False).model

@@ -1,14 +1,19 @@
 """Single ops whose two formats differ in more than names, and nodes as passes make them."""
 
+import json
+
 import numpy as np
 import pytest
 
 from opdef.errors import UnsupportedError
 from opdef.graph import MetaTensor, Node, Value, load, node_from_proto, save
+from opdef.graph.paddle.pir.signatures import WITHOUT, signature
 from opdef.proto.program_pb2 import ProgramDesc
+from opdef.registry import current_registry
 from support.op_cases import case, f
 from support.paddle_models import legacy_model, op, to_pir
 from support.paddle_oracle import import_paddle, run_in_paddle
+from support.shared import ROOT
 
 
 def ints(*values):
@@ -42,6 +47,11 @@ CASES = [
     case("range", {"Start": ints(1), "End": ints(9), "Step": ints(3)}),
     case("dropout", f(2, 2), is_test=True, dropout_prob=np.float32([0.25])),
     case("matmul", {"X": f(3, 2), "Y": f(3, 2)}, transpose_X=True, alpha=0.5),
+    case(
+        "deformable_conv_v1",
+        {"Input": f(1, 1, 3, 3), "Offset": f(1, 8, 2, 2), "Filter": f(1, 1, 2, 2)},
+        "Output",
+    ),
 ]
 
 
@@ -185,3 +195,17 @@ def test_an_int_array_that_is_used_as_a_tensor(sample, tmp_path, suffix):
     model.graph.outputs, model.output_names = [out], ["y"]
     inputs = dict(np.load(model.path.with_name("inputs.npz")))
     assert run_in_paddle(save(model, tmp_path / f"out{suffix}"), inputs)["y"].tolist() == [3, -1]
+
+
+def test_an_operand_that_pir_may_omit_is_optional_in_the_legacy_op():
+    registry, required = current_registry(), set()
+    for name in json.loads((ROOT / "compat/pir.json").read_text())["ops"]:
+        found = signature(name)
+        for operand, form in found.inputs.items() if found.legacy else ():
+            if form.endswith("?"):
+                type, slot = found.legacy.type, found.legacy.names[operand]
+                item = registry.op("paddle", type).schemas[-1].items.get(("inputs", slot))
+                if item and not item.optional and WITHOUT.get(type, [None])[0] != slot:
+                    required.add((type, slot))
+    # Paddle's kernels refuse to run these two without a scale.
+    assert required == {("quantize_linear", "Scale"), ("dequantize_linear", "Scale")}

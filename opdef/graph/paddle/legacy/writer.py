@@ -31,7 +31,7 @@ class _Writer:
         scope = Scope(graph, None)
         for value in graph.inputs:
             desc = scope.declare(value.name, value)
-            if value.name not in scope.known:
+            if value.name not in scope.known or getattr(value.origin, "need_check_feed", False):
                 desc.need_check_feed = True
         scope.ops += _boundary(scope, "feed", [value.name for value in graph.inputs])
         for value in graph.inputs:

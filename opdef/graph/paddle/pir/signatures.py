@@ -13,6 +13,8 @@ MUTABLE = ("scalar", "intarray")  # operands that stand for an attribute
 
 # In-place ops that only put a result where another operand was, with the op that computes that result.
 _OVERWRITERS = {"assign_out_": "assign", "assign_value_": "assign_value", "full_": "full"}
+# Legacy ops that need an input which PIR may omit: that input, and the legacy op that does without it.
+WITHOUT = {"deformable_conv": ("Mask", "deformable_conv_v1")}
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def _by_legacy_type() -> dict[str, list[str]]:
     for name, record in _table().items():
         if "legacy" in record:
             names.setdefault(record["legacy"]["type"], []).append(name)
-    return names | {"transpose": names["transpose2"]}
+    variants = {variant: names[type] for type, (_, variant) in WITHOUT.items()}
+    return names | variants | {"transpose": names["transpose2"]}
 
 
 def counterparts(legacy_type: str) -> list[Signature]:

@@ -6,7 +6,7 @@ from typing import Any
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Node, Slots
 from opdef.graph.paddle.dtypes import dtype_code
-from opdef.graph.paddle.pir.signatures import MUTABLE, Legacy, Signature, counterparts
+from opdef.graph.paddle.pir.signatures import MUTABLE, WITHOUT, Legacy, Signature, counterparts
 from opdef.registry import PADDLE, PIR, Op
 
 _RANGES = ("range", "range_v2")
@@ -26,6 +26,8 @@ def to_legacy(node: Node, found: Signature, lists: frozenset[str]) -> None:
         slot = legacy.tensors.get(name, {}).get("list" if name in lists else "tensor")
         inputs[slot or legacy.names.get(name, name)] = values
     node.domain, node.type, node.inputs = PADDLE, legacy.type, inputs
+    if node.type in WITHOUT and WITHOUT[node.type][0] not in inputs:
+        node.type = WITHOUT[node.type][1]
     node.outputs = {legacy.names.get(name, name): values for name, values in node.outputs.items()}
     attrs = {legacy.names.get(name, name): value for name, value in node.attrs.items()}
     items = op.schemas[-1].items if (op := node.op) else {}
