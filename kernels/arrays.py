@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from opdef.kernels.gpu_errors import explained
+
 # A NumPy array, or a CuPy array, which has the same interface.
 Array = NDArray[Any]
 
@@ -41,7 +43,12 @@ def on_input_device(function: Callable[P, R]) -> Callable[P, R]:
         first: Any = next(filter(on_gpu, (*args, *kwargs.values())), None)
         if first is None:
             return function(*args, **kwargs)
-        with first.device:
-            return function(*args, **kwargs)
+        try:
+            with first.device:
+                return function(*args, **kwargs)
+        except Exception as error:
+            if (clearer := explained(error)) is error:
+                raise
+            raise clearer from error
 
     return wrapper

@@ -2,15 +2,19 @@
 
 import re
 
-from opdef.errors import MissingDependencyError, UnsupportedError
+from opdef.errors import MissingDependencyError, OpdefError, UnsupportedError
 
 _LIBRARY = re.compile(r"\b(?:lib)?(?:nvrtc|cublas|cudart|cusolver|cusparse|curand|nvJitLink)[\w.*-]*", re.I)
 _NOT_FOUND = re.compile("cannot open shared|failed to load|failure finding|not found|failed to find", re.I)
-_INSTALL = "run: pip install 'cupy-cuda12x[ctk]', or 'cupy-cuda13x[ctk]' for CUDA 13"
+# The `ctk` extra brings NVRTC, cuBLAS and the headers, so only a driver is needed besides.
+CUPY = "cupy-cuda12x[ctk] (for CUDA 13: cupy-cuda13x[ctk])"
+_INSTALL = f"run: pip install {CUPY}"
 
 
 def explained(error: Exception) -> Exception:
     """The error in one line if CUDA's libraries are missing or a kernel does not compile; else itself."""
+    if isinstance(error, OpdefError):
+        return error
     text = str(error)
     if isinstance(error, ImportError | OSError | RuntimeError) and _NOT_FOUND.search(text):
         if library := _LIBRARY.search(text):
@@ -25,4 +29,5 @@ def explained(error: Exception) -> Exception:
 
 
 def first_line(error: Exception) -> str:
-    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+    lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
+    return next(lines, type(error).__name__)

@@ -13,7 +13,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
 from opdef.kernels.arrays import Array
 from opdef.kernels.dispatch import thread_limit
@@ -24,20 +23,36 @@ F = TypeVar("F", bound=Callable[..., Any])
 ELEMENTS_PER_THREAD = 2**18
 
 # The loops allocate nothing, so they can do without reference counts, which cost atomic operations.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# `_nrt` is private to Numba, as is the `context` of an intrinsic. A test watches both.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+# A fork waits for any call that may compile, or the child would inherit Numba's own lock and never get it.
+_compiling = threading.RLock()
 
 
 def kernel(function: F) -> F:
     """Compile on first use, and keep the result on disk if Numba finds a folder that it may write to."""
     try:
-        return cast(F, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+        compiled = numba.njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:
-        return cast(F, numba.njit(function, nogil=True, **_OPTIONS))
+        compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    ready = set()
+
+    def call(*arguments: Any) -> None:
+        kinds = tuple((x.dtype, x.flags.c_contiguous) for x in arguments if isinstance(x, np.ndarray))
+        if kinds in ready:
+            compiled(*arguments)
+            return
+        with _compiling:
+            compiled(*arguments)
+        ready.add(kinds)
+
+    return cast(F, call)
 
 
 def inlined(function: F) -> F:
     """A part of a kernel. It belongs in that kernel's file, since the cache watches no other."""
-    return cast(F, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(F, numba.njit(function, forceinline=True, **_OPTIONS))
 
 
 def read_only(x: Array) -> Array:
@@ -69,7 +84,7 @@ def _default_threads() -> int:
 def _after_fork() -> None:
     global _pool
     _pool = _new_pool()
-    global_compiler_lock.release()
+    _compiling.release()
 
 
 def _new_pool() -> ThreadPoolExecutor:
@@ -79,9 +94,8 @@ def _new_pool() -> ThreadPoolExecutor:
 _pool = _new_pool()
 
 if hasattr(os, "register_at_fork"):
-    # A child inherits no thread, so none may be in the middle of compiling.
     os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
         after_in_child=_after_fork,
     )

@@ -6,9 +6,7 @@ An index is cast to unsigned, which spares Numba's test for a negative one.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import uintp as at
 
@@ -18,7 +16,7 @@ from opdef.kernels.cpu.engine import kernel, read_only, share
 
 # Two planes of this size stay in a core's own cache.
 _LARGEST_STREAMED_PLANE = 512 << 10
-_GROUP, _AHEAD = 16, 1024
+_GROUP = 16
 
 
 def highest(x: Array) -> int:
@@ -83,8 +81,6 @@ def _add_and_stream(first: int, last: int, mask: Array, values: Array, out: Arra
         if plane < last:
             positions, terms = mask[plane], values[plane]
             for start in range(0, groups * _GROUP, _GROUP):
-                _prefetch(positions, start + _AHEAD)
-                _prefetch(terms, start + _AHEAD)
                 for i in range(_GROUP):
                     sums[at(positions[at(start + i)])] += terms[at(start + i)]
                 stop = min(sent + pace * width, end)
@@ -114,19 +110,3 @@ def _move_line(_: Any, source: Any, target: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(source, target, types.intp), emit
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """A hint that an element will soon be read. It is harmless past the end of the array."""
-
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        address = b.gep(context.make_array(array)(context, b, values[0]).data, [values[1]])
-        read, second_level, data = word(0), word(2), word(1)
-        hint = b.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        b.call(hint, [b.bitcast(address, cgutils.voidptr_t), read, second_level, data])
-        return context.get_dummy_value()
-
-    return types.none(array, types.intp), emit

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import uintp as at
 
@@ -109,7 +108,7 @@ def _pool_columns(
                 best, where = peaks[at(column)], places[at(column)]
                 while (column := column + volume.steps[2]) < stop:
                     peak, place = peaks[at(column)], places[at(column)]
-                    where = _choose((peak > best) | ((peak == best) & (place < where)), place, where)
+                    where = place if (peak > best) | ((peak == best) & (place < where)) else where
                     best = peak if peak > best else best
                 _store(source, where, values, mask, target, w)
         plane, d, h = _advance(plane, d, h, volume)
@@ -207,7 +206,7 @@ def _vector_of_keys(_: Any, x: Any, rows: Any, w: Any, keys: Any, earlier: Any) 
             first = b.insert_element(ints(ir.Undefined), b.trunc(number, ints.element), ints.element(0))
             return b.shuffle_vector(first, first, ints(None))
 
-        starts = cgutils.unpack_tuple(b, values[1])
+        starts = [b.extract_value(values[1], index) for index in range(len(rows))]
         loaded = [b.load(address(0, b.add(start, column), floats), align=4) for start in starts]
         best, where, nan = loaded[0], spread(starts[0]), None
         for start, before, value in zip(starts[1:], loaded, loaded[1:], strict=False):
@@ -244,18 +243,6 @@ def _scan(x: Array, rows: Array, found: int, volume: Volume, table: int, w: int)
                 best, where = value, position
             position += volume.steps[2]
     return where
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
-    """`yes if condition else no`, which LLVM must not turn into a branch that would often be mispredicted."""
-
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        chosen = b.select(*values)
-        chosen.set_metadata("unpredictable", b.module.add_metadata([]))
-        return chosen
-
-    return yes(condition, yes, yes), emit
 
 
 @inlined

@@ -20,6 +20,24 @@ __device__ inline int rank(float value) {
   return bits < 0 ? -(bits & 0x7fffffff) : bits;
 }
 
+template <typename T>
+__device__ void add_to(T* sum, T value) {
+  atomicAdd(sum, value);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+// atomicAdd takes doubles only from sm_60. Comparing bits, not values, ends the loop for NaN too.
+__device__ inline void add_to(double* sum, double value) {
+  unsigned long long* const bits = (unsigned long long*)sum;
+  for (unsigned long long expected = *bits;;) {
+    const double total = __longlong_as_double(expected) + value;
+    const unsigned long long found = atomicCAS(bits, expected, (unsigned long long)__double_as_longlong(total));
+    if (found == expected) return;
+    expected = found;
+  }
+}
+#endif
+
 // The first maximum of each window, or its last NaN. `bounds` holds a (start, stop) for each output depth, then
 // height, then width; that of the next plane lies `bounds_stride` further on. `mask` may be null.
 template <typename T, typename Mask>
@@ -66,7 +84,7 @@ __global__ void scatter(i64 planes, i64 items, const Mask* __restrict__ mask, co
     const i64 lane = item % lanes;
     FOR_EACH(plane, y, planes) {
       const i64 index = plane * items + item;
-      atomicAdd(out + (plane * size + mask[index]) * lanes + lane, values[index]);
+      add_to(out + (plane * size + mask[index]) * lanes + lane, values[index]);
     }
   }
 }
@@ -95,7 +113,7 @@ __global__ void spread_windows(i64 planes, i64 items, const T* __restrict__ valu
     const i64 lane = item % lanes, start = bounds[2 * (item / lanes)], stop = bounds[2 * (item / lanes) + 1];
     FOR_EACH(plane, y, planes) {
       for (i64 position = start; position < stop; position += step) {
-        atomicAdd(out + (plane * size + position) * lanes + lane, values[plane * items + item]);
+        add_to(out + (plane * size + position) * lanes + lane, values[plane * items + item]);
       }
     }
   }

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opdef.errors import InputError, UnsupportedError, require
+from opdef.errors import InputError, MissingDependencyError, OpdefError, UnsupportedError, require
 from opdef.graph.meta import Array
-from opdef.kernels.gpu_errors import first_line
+from opdef.kernels.gpu_errors import CUPY, explained, first_line
 
 
 def array_module(device: str) -> ModuleType:
@@ -15,7 +15,14 @@ def array_module(device: str) -> ModuleType:
         return np
     if device != "cuda":
         raise InputError(f"device is {device!r}; it must be 'cpu' or 'cuda'")
-    cupy = require("cupy", "cupy-cuda12x")
+    try:
+        cupy = require("cupy", CUPY)
+    except OpdefError:
+        raise
+    except ImportError as error:  # it is installed, but a library that it links to is not
+        if (clearer := explained(error)) is error:
+            clearer = MissingDependencyError(f"CuPy cannot be imported: {first_line(error)}")
+        raise clearer from None
     try:
         if cupy.is_available():
             return cupy

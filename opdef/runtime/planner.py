@@ -185,7 +185,9 @@ def _blame(node: Node, error: Exception) -> Exception | None:
     elif not isinstance(error, OpdefError):
         if not isinstance(error, (RuntimeError, *MALFORMED)):
             return None
-        error = InputError(str(error))
+        # NumPy words these for users. Any other may be a fault of the kernel, so its type is shown.
+        is_worded = isinstance(error, ValueError | IndexError | ArithmeticError)
+        error = InputError(str(error) if is_worded else f"its kernel raised {type(error).__name__}: {error}")
     blamed = prefixed(f"{node.type} {node.label!r}: ", error)
     blamed.names_node = True
     return blamed  # type: ignore[no-any-return]

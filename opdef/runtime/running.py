@@ -54,18 +54,24 @@ def run(
 
 
 def latency(
-    source: Model | Path, inputs: Mapping[str, Any], *, engine: str | None = None, **options: Any
+    source: Model | Path,
+    inputs: Mapping[str, Any],
+    *,
+    engine: str | None = None,
+    seconds: float = 1.0,
+    **options: Any,
 ) -> float:
     """The median seconds of one run, in the engine that such models ship on and under its default settings.
 
-    Where that engine is not installed, opdef's own is timed. `options` are the fields of `Engine`.
+    It measures for about `seconds`. Where that engine is not installed, opdef's own is timed.
+    `options` are the fields of `Engine`.
     """
     dialect = dialect_of(source if isinstance(source, Model) else load(source))
     chosen = find_engine(dialect, engine or dialect.oracle, **{"isolated": True} | options)
     if engine is None and not chosen.is_installed():
         chosen = find_engine(dialect, **{"isolated": True} | options)
     with chosen.configured(optimize=chosen.has_passes).load(source) as session:
-        return session.latency(inputs)
+        return session.latency(inputs, seconds=seconds)
 
 
 def has_kernel(node: Node, model: Model) -> bool | None:

@@ -64,3 +64,8 @@ def test_repr(layer, text):
 def test_bad_arguments_are_refused_when_the_layer_is_made(layer, arguments, name):
     with pytest.raises(ValueError, match=name):
         layer(*arguments)
+
+
+def test_the_layers_also_have_pytorchs_spelling():
+    assert nn.FractionalMaxPool2d(2, random_u=0.3)(np.ones((1, 1, 4, 4))).shape == (1, 1, 2, 2)
+    assert nn.FractionalMaxPool3d(2, random_u=0.3)(np.ones((1, 1, 4, 4, 4))).shape == (1, 1, 2, 2, 2)

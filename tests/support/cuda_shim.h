@@ -14,7 +14,15 @@ ATOMIC_ADD(int)
 ATOMIC_ADD(unsigned)
 ATOMIC_ADD(unsigned long long)
 ATOMIC_ADD(float)
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 600
 ATOMIC_ADD(double)
+#endif
+
+inline unsigned long long atomicCAS(unsigned long long* address, unsigned long long old, unsigned long long value) {
+  return __sync_val_compare_and_swap(address, old, value);
+}
+inline double __longlong_as_double(long long value) { return __builtin_bit_cast(double, value); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 

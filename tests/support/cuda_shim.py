@@ -127,7 +127,13 @@ def _call(function, *args, **kwargs):
     return tuple(map(ndarray, result)) if isinstance(result, tuple | list) else ndarray(result)
 
 
-add = SimpleNamespace(at=functools.partial(_call, np.add.at))
+def _add_at(array, index, value):
+    if array.dtype.name not in ("int32", "uint32", "uint64", "float16", "float32", "float64"):
+        raise TypeError(f"cupy.add.at does not support {array.dtype}")
+    _call(np.add.at, array, index, value)
+
+
+add = SimpleNamespace(at=_add_at)
 lib = SimpleNamespace(
     stride_tricks=SimpleNamespace(
         as_strided=functools.partial(_call, np.lib.stride_tricks.as_strided),

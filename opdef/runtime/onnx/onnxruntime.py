@@ -11,7 +11,8 @@ from onnx import ModelProto
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Model, Node, reads
 from opdef.graph.meta import MetaTensor
-from opdef.graph.onnx import storage
+from opdef.graph.onnx import storage, text
+from opdef.graph.onnx.external import external_tensors
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, onnx_schema
 from opdef.graph.onnx.tensors import to_raw, type_of
 from opdef.graph.onnx.writer import Fill, model_proto
@@ -56,8 +57,8 @@ class OnnxRuntime(Engine):
             return Session(self, model, prepare, partial(checked_feeds, inputs))
 
         try:
-            if file and file.suffix.lower() == ".onnx":
-                as_it_is = partial(OrtBackend, str(file.absolute()), settings, None)
+            if file and (content := _own_bytes(file)):
+                as_it_is = partial(OrtBackend, content, settings, None)
                 session = open_session(lambda _: as_it_is)
                 if edited is model and not _has_loop(model):
                     return session
@@ -130,6 +131,14 @@ def _unknown_ops(model: Model) -> list[Node]:
 def _onnxruntime_ops() -> frozenset[tuple[str, str]]:
     schemas = import_onnxruntime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
     return frozenset((ir_domain(schema.domain), schema.name) for schema in schemas)
+
+
+def _own_bytes(file: Path) -> bytes | str | None:
+    """The file as onnxruntime can take it. Text that has data files beside it must be written anew."""
+    if file.suffix.lower() != ".onnxtxt":
+        return str(file.absolute())
+    proto = text.parse(file.read_bytes())
+    return None if any(True for _ in external_tensors(proto)) else proto.SerializeToString()
 
 
 def _has_loop(model: Model) -> bool:

@@ -41,7 +41,7 @@ def test_an_export_runs_and_survives_optimising(tmp_path, make):
     layer.eval()
     paddle.jit.save(paddle.jit.to_static(layer, input_spec=spec, full_graph=True), str(tmp_path / "model"))
     model, expected = opdef.load(tmp_path), run_in_paddle(tmp_path, {"x": X})
-    assert_close(opdef.run(model, {"x": X}), expected)
+    assert_close(opdef.run(model, {"x": X}, engine="opdef"), expected)
     optimised = opdef.optimize(model).model
     optimised.graph.outputs[0].name += "_edited"
     assert_close(run_in_paddle(opdef.save(optimised, tmp_path / "out"), {"x": X}), expected)
@@ -66,7 +66,7 @@ def test_tensor_arrays_in_the_legacy_format(tmp_path):
     inputs = {"x": X, "n": np.array([2])}
     path = legacy_model(tmp_path, ops, inputs, outputs=["length", "all", "picked"])
     model = opdef.load(path)
-    assert_close(opdef.run(model, inputs), run_in_paddle(path, inputs))
+    assert_close(opdef.run(model, inputs, engine="opdef"), run_in_paddle(path, inputs))
     with pytest.raises(InputError, match="'picked': index 4 is outside an array of 4"):
         opdef.run(model, inputs | {"n": np.array([4])})
     with pytest.raises(UnsupportedError, match="uses tensor arrays"):

@@ -35,6 +35,7 @@ NOT_INFERRED = {"einsum", "masked_select", "sequence_mask", "where_index"}
 # These have tests of their own.
 ELSEWHERE = {
     "empty", "gaussian_random", "randint", "uniform_random", "full_int_array",
+    "dequantize_linear", "quantize_linear", "roi_align", "roi_pool",
     "lod_array_length", "read_from_array", "tensor_array_to_tensor", "write_to_array",
 }  # fmt: skip
 
@@ -73,7 +74,7 @@ def assert_match(results, expected, cases):
 )
 def test_kernels_match_paddle(built, family, format):
     path, inputs, expected, cases = built(family, format)
-    assert_match(opdef.run(opdef.load(path), inputs), expected, cases)
+    assert_match(opdef.run(opdef.load(path), inputs, engine="opdef"), expected, cases)
 
 
 @pytest.mark.parametrize("family", IN_PIR)

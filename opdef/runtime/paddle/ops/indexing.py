@@ -148,7 +148,9 @@ def index_put(x: Array, indices: list[Array], value: Array, accumulate: bool) ->
     if all(index.dtype.kind != "b" for index in indices):
         indices = [_checked(index, size, -size) for index, size in zip(indices, x.shape, strict=False)]
     if accumulate:
-        namespace(x).add.at(result, tuple(indices), value)
+        # CuPy before 14.1 refuses int64 here. Unsigned sums have the same bits.
+        kind = np.dtype(np.uint64) if x.dtype == np.int64 else x.dtype
+        namespace(x).add.at(result.view(kind), tuple(indices), value.astype(x.dtype).view(kind))
     else:
         result[tuple(indices)] = value
     return result
