@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 .PHONY: demo test lint proto
 
 demo: $(VENV)/.base
-	@PATH="$(BIN):$$PATH" sh examples/demo.sh
+	@PATH="$(BIN):$$PATH" sh examples/demo.sh $(if $(MODEL),"$(MODEL)")
 
 test: lint
 	"$(BIN)/opdef" validate --require-all --strict

@@ -2,6 +2,7 @@ import ast
 import importlib
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -76,3 +77,53 @@ def test_commands_import_only_what_they_need(arguments, unwanted):
     loaded = set(run.stderr.split())
     assert "click" in loaded
     assert loaded & unwanted == set()
+
+
+def comparisons(path):
+    """What each comparison or `match` in a file tests against, with its line."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Compare | ast.MatchValue):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node.value]
+            yield node.lineno, [part for side in sides for part in getattr(side, "elts", [side])]
+        elif isinstance(node, ast.Dict):
+            yield node.lineno, node.keys if len(node.keys) > 1 else []
+
+
+def test_only_a_dialects_own_code_compares_its_name():
+    names = {"onnx", "paddle", "pdmodel", "pir"}
+    found = [
+        f"{path.relative_to(ROOT)}:{line}"
+        for layer, path in sources()
+        # The registry and the gate name sources of schemas, and know nothing of models.
+        if layer not in ("dialects", "registry", "gate") and names.isdisjoint(path.relative_to(ROOT).parts)
+        for line, parts in comparisons(path)
+        if any(isinstance(part, ast.Constant) and part.value in names for part in parts)
+    ]
+    assert found == []
+
+
+def test_one_place_starts_onnxruntime():
+    calls = [
+        path.name
+        for _, path in sources()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("InferenceSession")
+    ]
+    assert len(calls) == 1
+
+
+def test_the_testers_share_no_class_name():
+    classes = Counter(
+        node.name
+        for layer, path in sources()
+        if layer in ("difftest", "equivalence", "fuzz")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
+
+
+def test_the_prover_shares_no_rewriting_logic():
+    used = {name for _, path in sources() if "proof" in path.parts for name in imports(path)}
+    assert used
+    assert [name for name in used if name.startswith(("opdef.passes", "opdef.rewrite"))] == []

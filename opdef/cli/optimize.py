@@ -1,88 +1,145 @@
+"""`opdef optimize`"""
+
 from __future__ import annotations
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from opdef.cli.arguments import PATH, inputs_option, read_inputs, report_option, shape_option
-from opdef.cli.common import CLEAN, format_option, progress, say, say_json
+from opdef.cli.arguments import (
+    PATH,
+    dim_option,
+    inputs_option,
+    parse_shapes,
+    report_option,
+    require_proof_option,
+    shape_option,
+)
+from opdef.cli.common import CLEAN, FINDINGS, format_option, progress, say, say_json
 from opdef.cli.layers import layer_options
-from opdef.cli.verify import COLOURS, EXIT_CODES, as_json, check_report
+from opdef.cli.verify import EXIT_CODES, as_json, print_verification
+from opdef.errors import InputError
 
 if TYPE_CHECKING:
-    from opdef.graph import Model
     from opdef.optimizer import Result
+    from opdef.rewrite import Rewrite
 
 SHOWN_OPS, SHOWN_CAUSES = 4, 12
+
+
+def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    sizes = {}
+    for text in texts:
+        name, _equals, size = text.rpartition("=")
+        if not name or not size.strip().isdecimal():
+            raise click.BadParameter(f"{text!r} is not of the form NAME=1")
+        sizes[name] = int(size)
+    return sizes
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file or folder to write.")
-@click.option("--passes", metavar="A,B", help="Pass names, `default`, or your own as module:name.")
+@click.option(
+    "--passes",
+    metavar="A,B",
+    help="`default`, `exact` (results stay bit for bit), `fusable` (onnxruntime's transformer fusions stay "
+    "possible), pass names, or your own as file.py:name.",
+)
+@click.option("--skip", multiple=True, metavar="PASS", help="A pass or rule to leave out.")
+@click.option(
+    "--max-growth",
+    metavar="SIZE",
+    help="How much the weights may grow, such as 10MB. Default: 2% plus 64 kB.",
+)
+@click.option(
+    "--set-shape",
+    multiple=True,
+    metavar="NAME=1,3,224,224",
+    callback=parse_shapes,
+    help="Fix an input's shape, and fold what follows from it.",
+)
+@click.option(
+    "--set-dim",
+    multiple=True,
+    metavar="NAME=1",
+    callback=_parse_sizes,
+    help="Fix a named size in every input.",
+)
+@click.option("--freeze", is_flag=True, help="Make the weights that are listed as inputs constant.")
+@click.option("--outputs", metavar="A,B", help="Keep only these outputs, or cut the model at these tensors.")
+@click.option("--verify/--no-verify", default=True, help="Check the result against MODEL (the default).")
+@require_proof_option
 @inputs_option
 @shape_option
-@click.option("--verify/--no-verify", default=True, help="Run the model before and after (the default).")
+@dim_option
+@click.option("--latency", is_flag=True, help="Also time both models under their engine's default settings.")
 @report_option
 @format_option
 @layer_options
-def optimize(
-    model: Path,
-    output: str,
-    passes: str | None,
-    inputs: Path | None,
-    shapes: dict[str, tuple[int, ...]],
-    verify: bool,
-    report: Path | None,
-    format_: str,
-) -> None:
-    """Simplify a model, and prove by running it that its results are the same.
+def optimize(model: Path, output: str, report: Path | None, format_: str, **options: Any) -> None:
+    """Simplify a model, and prove or test that its results are the same.
 
     If they differ, nothing is written and the exit status is 1. If they cannot be compared, it is 3, and
-    the model is written unless that would replace MODEL.
+    the result is written unless that would replace MODEL. MODEL may be a folder of several models.
 
     \b
-    Example:
+    Examples:
+      opdef optimize model.onnx -o small.onnx --set-dim batch=1
       opdef optimize inference.pdmodel -o small.pdmodel --report report.html
     """
+    from opdef.optimizer.folders import jobs
+
+    options["inputs"] = list(options["inputs"]) or None
+    planned = jobs(model, output, options)
+    if report and len(planned) > 1:
+        raise InputError(f"{model}: --report is for one model, but this folder holds several; name the file")
+    results = {}
+    for source, target, own in planned:
+        results[source] = result = _optimized(source, target, own, report)
+        if format_ == "text":
+            _print(result, source if len(planned) > 1 else None)
+    if format_ == "json" and len(planned) > 1:
+        say_json({"models": [{"model": str(path), **_as_json(one)} for path, one in results.items()]})
+    elif format_ == "json":
+        say_json(_as_json(result))
+    codes = {EXIT_CODES[one.verification.status] for one in results.values() if one.verification is not None}
+    click.get_current_context().exit(FINDINGS if FINDINGS in codes else max(codes, default=CLEAN))
+
+
+def _optimized(source: Path, target: Path | str, options: dict[str, Any], report: Path | None) -> Result:
     import opdef
-    from opdef.graph.io import destination
-    from opdef.optimizer import check_once_saved, save_if_sound
 
-    check_report(report)
-    before = opdef.load(model)
-    # A second model in the folder would make it unreadable, so the one there keeps its name.
-    in_place = os.path.realpath(output) == os.path.realpath(model)
-    target = before.path if in_place and before.path else destination(before, output)
-    arrays = read_inputs(inputs)
+    def review(result: Result) -> None:
+        if options["shapes"]:
+            result.notes.append("--shape only sizes the test inputs; --set-shape fixes the model's own")
+        if report and result.original:
+            from opdef.report import write_optimize_report
+
+            write_optimize_report(report, result.original, result)
+
     try:
-        with progress("optimising") as advance:
-            result = opdef.optimize(
-                before, passes, verify=verify, inputs=arrays, shapes=shapes, progress=advance
-            )
+        with progress(f"optimising {source.name}") as advance:
+            return opdef.optimize(source, output=target, review=review, progress=advance, **options)
     except opdef.VerificationError as error:
-        result = error.result
-    check_once_saved(result, target.suffix)
-    if report:
-        from opdef.report import write_optimize_report
-
-        write_optimize_report(report, before, result)
-    written = save_if_sound(result, target)
-    if format_ == "json":
-        say_json(_as_json(before, result, written))
-    else:
-        _print(before, result, written)
-    checked = result.verification
-    click.get_current_context().exit(CLEAN if checked is None else EXIT_CODES[checked.status])
+        return error.result
 
 
-def _print(before: Model, result: Result, written: Path | None) -> None:
+def _nodes(result: Result) -> dict[str, int]:
+    models = {"before": result.original or result.model, "after": result.model}
+    return {when: sum(1 for _ in model.all_nodes()) for when, model in models.items()}
+
+
+def _print(result: Result, title: Path | None) -> None:
+    from rich.filesize import decimal
+
     from opdef.rewrite.manager import group_refusals
 
-    say(f"{before.op_counts().total():,} nodes -> {result.model.op_counts().total():,}", bold=True)
+    counts = "{before:,} nodes -> {after:,}".format_map(_nodes(result))
+    sizes = f"; {' -> '.join(decimal(int(size or 0)) for size in result.bytes)}" if result.bytes else ""
+    say(f"{title}: {counts}{sizes}" if title else counts + sizes, bold=True)
     for rule, total in Counter(one.rule for one in result.rewrites).most_common():
         ops = Counter(one.op for one in result.rewrites if one.rule == rule).most_common(SHOWN_OPS)
         rest = total - sum(count for _, count in ops)
@@ -96,14 +153,18 @@ def _print(before: Model, result: Result, written: Path | None) -> None:
     if result.verification is None:
         say("not verified")
     else:
-        say(result.verification, fg=COLOURS[result.verification.status])
+        print_verification(result.verification)
     if result.culprit:
         say(f"the cause is pass {result.culprit.pass_name}, where {result.culprit}", fg="red")
-    say(f"wrote {written}" if written else "wrote nothing")
+    if result.latency:
+        say("latency: " + " -> ".join(f"{1000 * (seconds or 0):.3g} ms" for seconds in result.latency))
+    for note in result.notes:
+        say(f"note: {note}", fg="yellow")
+    say(f"wrote {result.path}" if result.path else "wrote nothing")
 
 
-def _as_json(before: Model, result: Result, written: Path | None) -> dict[str, Any]:
-    def rewrite(one: Any) -> dict[str, Any]:
+def _as_json(result: Result) -> dict[str, Any]:
+    def rewrite(one: Rewrite) -> dict[str, Any]:
         return {"pass": one.pass_name, "rule": one.rule, "op": one.op, "node": one.node}
 
     refusals = [
@@ -119,10 +180,13 @@ def _as_json(before: Model, result: Result, written: Path | None) -> dict[str, A
         for pass_name, rule, reason in result.refusals
     ]
     return {
-        "nodes": {"before": before.op_counts().total(), "after": result.model.op_counts().total()},
+        "nodes": _nodes(result),
+        "bytes": result.bytes and result.bytes._asdict(),
+        "latency": result.latency and result.latency._asdict(),
         "rewrites": list(map(rewrite, result.rewrites)),
         "refusals": refusals,
         "verification": None if result.verification is None else as_json(result.verification),
         "culprit": result.culprit and rewrite(result.culprit),
-        "output": written and str(written),
+        "notes": result.notes,
+        "output": result.path and str(result.path),
     }

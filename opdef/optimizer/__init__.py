@@ -1,31 +1,55 @@
-"""Rewrite a model, then prove the result by running it."""
+"""Rewrite a model, write the result, and verify that file against the original."""
 
 from __future__ import annotations
 
 import bisect
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdef.errors import OpdefError
-from opdef.graph import Model, load, save
-from opdef.passes import builtin_passes, find_passes
-from opdef.rewrite import Pass, Refusal, Rewrite, Rule, apply_passes
+from opdef.graph import Model, load
+from opdef.graph.dialect import dialect_of
+from opdef.graph.folder import is_same_entry, real
+from opdef.graph.io import Staged, destination, stage
+from opdef.graph.summary import file_bytes
+from opdef.optimizer import narrowing
+from opdef.passes import Names, find_passes, without
+from opdef.rewrite import Outcome, Refusal, Rewrite, apply_passes
 
 if TYPE_CHECKING:
     from opdef.equivalence import Verification
+    from opdef.equivalence.given import Given, Inputs
+    from opdef.equivalence.side import Side
     from opdef.graph.io import Source
+
+Sizes = Mapping[str, Sequence[int]]
+
+
+class Measure(NamedTuple):
+    before: float | None
+    after: float | None
 
 
 @dataclass
 class Result:
+    """What `optimize` made. For an `onnx.ModelProto`, call `result.model.to_proto()`."""
+
     model: Model
     rewrites: list[Rewrite] = field(repr=False)
     refusals: list[Refusal] = field(repr=False)
     verification: Verification | None = None  # None if it was not asked for
     culprit: Rewrite | None = None  # the first rewrite after which the models differ
+    original: Model | None = field(default=None, repr=False)
+    path: Path | None = None  # the graph file that was written, if one was
+    notes: list[str] = field(default_factory=list)
+    bytes: Measure | None = None  # of the files
+    latency: Measure | None = None  # in seconds, if it was asked for
 
 
 class VerificationError(OpdefError):
@@ -40,65 +64,139 @@ class VerificationError(OpdefError):
 
 def optimize(
     model: Model | Source,
-    passes: str | Pass | Rule | Iterable[str | Pass | Rule] | None = None,
+    passes: Names | None = None,
     *,
+    output: str | os.PathLike[str] | None = None,
+    skip: str | Iterable[str] = (),
+    max_growth: int | str | None = None,
+    set_shape: Sizes | None = None,
+    set_dim: Mapping[str, int] | None = None,
+    freeze: bool = False,
+    outputs: str | Sequence[str] | None = None,
     verify: bool = True,
-    inputs: Mapping[str, Any] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    require_proof: bool = False,
+    inputs: Inputs | None = None,
+    shapes: Sizes | None = None,
+    dims: Sizes | None = None,
+    latency: bool = False,
+    review: Callable[[Result], object] = lambda result: None,
     progress: Callable[[float, float | None], None] | None = None,
 ) -> Result:
-    """Apply `passes` (by default, all that are built in) to a copy of the model.
+    """Apply `passes` (by default, the built-in ones) to a copy of the model, and save it as `output`.
 
-    Raises VerificationError if the copy then computes something else. When the two cannot be compared,
-    `result.verification.status` is "inconclusive".
+    The keywords are the options of `opdef optimize`. Raises VerificationError, and saves nothing, if the copy
+    computes something else. When the two cannot be compared, `result.verification.status` is "inconclusive".
+    `review` sees the finished result just before it would be saved, and stops that by raising.
     """
-    model = model if isinstance(model, Model) else load(model)
-    chosen = builtin_passes(model.dialect) if passes is None else find_passes(passes, model.dialect)
-    outcome = apply_passes(model, chosen, progress=progress)
-    result = Result(outcome.model, outcome.rewrites, outcome.refusals)
-    if verify:
-        from opdef.equivalence.verification import check
+    source = Path(model) if isinstance(model, str | os.PathLike) else None
+    original = model if isinstance(model, Model) else load(model)
+    dialect = dialect_of(original)
+    target = None if output is None else _target(original, source, output)
+    chosen = without(find_passes("default" if passes is None else passes, dialect.name), skip, dialect.name)
 
-        result.verification = check(
-            model, result.model, inputs, shapes=shapes, progress=progress, same_names=True
-        )
-        if result.verification.status == "differ":
-            result.culprit = _culprit(model, chosen, result.rewrites, result.verification)
-            raise VerificationError(result)
+    # A tensor inside the graph becomes an output of both models, or there would be nothing to compare.
+    reference = original if outputs is None else narrowing.cut(original, outputs)
+    start = narrowing.frozen(reference) if freeze else reference
+    if set_shape or set_dim:
+        start = narrowing.with_fixed_sizes(start, set_shape or {}, set_dim or {})
+    given = _given_sets(inputs, original, start)
+    start, notes = narrowing.without_broken_names(start, (one.read() for one in given))
+
+    format = target and dialect.formats.get(target.suffix.lower())
+    rewrite = partial(apply_passes, start, chosen, max_growth=max_growth, format=format)
+    outcome = rewrite(progress=progress)
+    if set_shape or set_dim:
+        narrowing.check_sizes_fit(original, outcome.model)
+    dialect.declare_shapes(outcome.model)
+    notes += dialect.advice(outcome.model, format or original.format)
+    result = Result(outcome.model, outcome.rewrites, outcome.refusals, original=original, notes=notes)
+    if not (verify or require_proof or latency or target):
+        review(result)
+        return result
+
+    with _staged(result.model, target) as staged:
+        result.bytes = Measure(file_bytes(original), staged.bytes)
+        if verify or require_proof:
+            from opdef.equivalence import verify as compare
+            from opdef.equivalence.side import Side
+
+            before = Side(reference, original.path if source and reference is original else None)
+            after = Side(load(staged.path), staged.path, "the result")
+            narrowed = bool(freeze or set_shape or set_dim)
+            result.verification = found = compare(
+                before, after, given or None, shapes=shapes, dims=dims, require_proof=require_proof,
+                allow_narrowing=narrowed, progress=progress,
+            )  # fmt: skip
+            if found.status == "differ":
+                _blame(result, before, found, rewrite)
+                review(result)
+                raise VerificationError(result)
+        if latency:
+            result.latency = _latency(start, staged.path, given, shapes, dims)
+        review(result)
+        if target and _may_keep(result, target, require_proof):
+            result.path = staged.commit()
     return result
 
 
-def check_once_saved(result: Result, suffix: str) -> None:
-    """onnxruntime was given what the ONNX writer made, but a Paddle model has run only in memory."""
-    if result.verification and result.model.dialect == "paddle":
-        from opdef.equivalence.verification import check
-
-        with tempfile.TemporaryDirectory() as folder:
-            reread = load(save(result.model, Path(folder, f"model{suffix}")))
-            found = check(result.model, reread, result.verification.inputs, generate=False)
-        if found.status == "differ":
-            result.verification = replace(found, reason=f"once saved, {found.reason}")
+def _target(model: Model, source: Path | None, output: str | os.PathLike[str]) -> Path:
+    # A second model in a folder would make it unreadable, so the one there keeps its name.
+    in_place = source and model.path and source.is_dir() and real(source) == real(Path(output))
+    return model.path if in_place and model.path else destination(model, output)
 
 
-def save_if_sound(result: Result, path: Path) -> Path | None:
-    """A wrong model is never saved, and one that could not be checked never replaces its original."""
-    status = "agree" if result.verification is None else result.verification.status
+@contextmanager
+def _staged(model: Model, target: Path | None) -> Iterator[Staged]:
+    if target:
+        with stage(model, target) as staged:
+            yield staged
+    else:
+        with tempfile.TemporaryDirectory(prefix="opdef-") as folder, stage(model, folder) as staged:
+            yield staged
+
+
+def _given_sets(inputs: Inputs | None, original: Model, narrowed: Model) -> list[Given]:
+    """The user's sets of inputs, less the inputs that narrowing has taken away."""
+    if inputs is None:
+        return []
+    from opdef.equivalence.given import Given, given_sets
+
+    lost = {value.name for value in original.graph.inputs} - {value.name for value in narrowed.graph.inputs}
+
+    def read(one: Given) -> dict[str, Any]:
+        return {name: array for name, array in one.read().items() if name not in lost}
+
+    return [Given(one.title, partial(read, one)) for one in given_sets(inputs, original)]
+
+
+def _latency(
+    before: Model, after: Path, given: list[Given], shapes: Sizes | None, dims: Sizes | None
+) -> Measure:
+    from opdef.difftest.inputs import InputGenerator
+    from opdef.runtime import latency
+
+    generated = InputGenerator(before, shapes=shapes, dims=dims).sets()
+    arrays = given[0].read() if given else next(generated).arrays
+    return Measure(latency(before, arrays), latency(after, arrays))
+
+
+def _may_keep(result: Result, target: Path, require_proof: bool) -> bool:
+    """A result that could not be checked never replaces its original."""
+    if result.verification is None or result.verification.ok:
+        return True
     source = result.model.path
-    replaces_source = source is not None and path.exists() and path.samefile(source)
-    if status == "differ" or (status == "inconclusive" and replaces_source):
-        return None
-    return save(result.model, path)
+    return not require_proof and not (
+        source and (is_same_entry(source, target) or real(source) == real(target))
+    )
 
 
-def _culprit(
-    model: Model, passes: list[Pass], rewrites: list[Rewrite], found: Verification
-) -> Rewrite | None:
+def _blame(result: Result, before: Side, found: Verification, rewrite: Callable[..., Outcome]) -> None:
     """Rewrites always happen in the same order, so replay ever fewer of them on the inputs that failed."""
-    from opdef.equivalence.verification import check
+    from opdef.equivalence.recheck import rechecker
 
-    def differs(count: int) -> bool:
-        partial = apply_passes(model, passes, limit=count).model
-        return check(model, partial, found.inputs, same_names=True, generate=False).status == "differ"
-
-    count = bisect.bisect_left(range(len(rewrites)), True, key=differs)
-    return rewrites[count - 1] if count else None
+    still_differs, total = rechecker(before, found), len(result.rewrites)
+    count = bisect.bisect_left(range(total + 1), True, key=lambda n: still_differs(rewrite(limit=n).model))
+    if count > total:
+        result.verification = replace(found, reason=f"once saved, {found.reason}")
+    elif count:
+        result.culprit = result.rewrites[count - 1]

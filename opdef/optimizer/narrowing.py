@@ -71,7 +71,7 @@ def _is_size(size: object) -> bool:
 
 
 def check_sizes_fit(original: Model, narrowed: Model) -> None:
-    """Raise InputError at the first node that the fixed sizes make ill-formed."""
+    """Raise InputError at the first node that the fixed sizes make ill-formed. Some show only once folded."""
     if (fault := _first_fault(narrowed)) and not _first_fault(original):
         inputs = ", ".join(f"{value.name} {value.meta}" for value in narrowed.graph.inputs[:MAX_CHOICES])
         raise InputError(f"{_place(original)}the model cannot take {inputs}: {fault}")
@@ -98,13 +98,15 @@ def frozen(model: Model) -> Model:
     return model
 
 
-def cut(model: Model, names: Sequence[str]) -> Model:
+def cut(model: Model, names: str | Sequence[str]) -> Model:
     """The model with these tensors as its outputs, and without the nodes and inputs that they don't need."""
     model = model.copy()
     infer_model(model)
     graph = model.graph
     known = {value.name: value for node in graph for value in node.output_values}
     known |= dict(zip(model.output_names, graph.outputs, strict=True))
+    if isinstance(names, str):
+        names = [names] if names in known else [name.strip() for name in names.split(",") if name.strip()]
     if not names:
         raise InputError(f"no output is named; the outputs are {', '.join(model.output_names)}")
     for name in names:
@@ -125,7 +127,7 @@ def cut(model: Model, names: Sequence[str]) -> Model:
 
 
 def without_broken_names(model: Model, input_sets: Iterable[Mapping[str, Any]]) -> tuple[Model, list[str]]:
-    """The model less each size name that stands for two sizes in one set of inputs, and those names."""
+    """The model less each size name that stands for two sizes in one set of inputs, and a note on each."""
     broken: dict[str, None] = {}
     for arrays in input_sets:
         seen: dict[str, int] = {}
@@ -139,7 +141,9 @@ def without_broken_names(model: Model, input_sets: Iterable[Mapping[str, Any]]) 
         for value in model.graph.values():
             if not broken.keys().isdisjoint(shape := value.meta.shape or ()):
                 value.meta = MetaTensor([None if dim in broken else dim for dim in shape], value.meta.dtype)
-    return model, list(broken)
+    return model, [
+        f"the given inputs have different sizes named {name!r}, so that name was dropped" for name in broken
+    ]
 
 
 def _unknown(model: Model, kind: str, name: str, choices: Iterable[str], advice: str = "") -> InputError:

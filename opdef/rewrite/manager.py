@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from opdef.errors import OpdefError
 from opdef.graph import Graph, MetaTensor, Model, Node, Value
 from opdef.graph.dialect import dialect_of
+from opdef.graph.ir import user_text
 from opdef.infermeta import infer_model, infer_node
 from opdef.infermeta.dims import unknown
 from opdef.infermeta.support import sizes_are_hints
@@ -189,7 +190,7 @@ class _Manager:
             try:
                 change = attempt(rule, match, node, scope, owner.bounded)
             except Refuse as refusal:
-                reasons.append(Reason.at(node, str(refusal)))
+                reasons.append(Reason.at(node, user_text(str(refusal))))
                 continue
             if change:
                 rewrite = Rewrite(owner.name, rule.name, node.type, label, change.values, *change[:2])

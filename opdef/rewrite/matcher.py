@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from opdef.graph import Model, Node, Value
+from opdef.graph.ir import user_text
 from opdef.infermeta.sizes import Assume, Sizes
 from opdef.rewrite.constraints import Bindings
 from opdef.rewrite.errors import Refuse
@@ -81,5 +82,5 @@ def objection(match: Match, where: tuple[Where, ...]) -> Reason | None:
     try:
         failed = next((relation for relation in where if not relation.test(match)), None)
     except Refuse as refusal:
-        return Reason.at(root, str(refusal))
+        return Reason.at(root, user_text(str(refusal)))
     return None if failed is None else Reason.at(root, f"the guard requires that {failed}")

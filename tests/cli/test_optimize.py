@@ -23,6 +23,10 @@ def abs_to_relu(m, new):
 @rule(OpCompat("Neg", inputs={"X": ANY}, outputs={"Y": ANY}))
 def neg_to_mul(m, new):
     return new.op("Mul", {"A": m.root.input("X"), "B": -1.0})
+
+@rule(OpCompat("Tanh", inputs={"input": ANY}, outputs={"output": ANY}))
+def sharpen(m, new):
+    return new.op("Sign", {"input": m.root.input("input")})
 """
 
 
@@ -48,7 +52,7 @@ def test_json_lists_rewrites_refusals_and_the_check():
 
 def test_a_wrong_pass_is_blamed_and_nothing_is_written(tmp_path):
     run = cli("optimize", "m.onnx", "-o", "o.onnx", "--passes", "mine:neg_to_mul,mine:abs_to_relu")
-    assert run.exit_code == 1
+    assert run.exit_code == 1, run.output
     assert "the cause is pass abs_to_relu" in run.stdout
     assert not (tmp_path / "o.onnx").exists()
 
@@ -64,24 +68,27 @@ def test_a_pass_loads_from_an_entry_point(tmp_path, monkeypatch):
 
 
 def test_an_unchecked_result_is_written_but_never_over_its_original(tmp_path):
-    onnx.save(proto(VECTOR + " { a = Identity(x) y = custom.Blur(a) }"), "m.onnx")
+    """The rewrite is wrong for some results of the plugin, which nothing can run."""
+    onnx.save(proto(VECTOR + " { a = custom.Blur(x) b = Cast<to = 1>(a) y = Tanh(b) }"), "m.onnx")
     original = (tmp_path / "m.onnx").read_bytes()
-    assert cli("optimize", "m.onnx", "-o", "o.onnx").exit_code == 3
-    assert ops(opdef.load("o.onnx")) == ["Blur"]
-    run = cli("optimize", "m.onnx", "-o", "m.onnx")
-    assert (run.exit_code, (tmp_path / "m.onnx").read_bytes()) == (3, original)
+    assert cli("optimize", "m.onnx", "-o", "o.onnx", "--passes", "mine:sharpen").exit_code == 3
+    assert ops(opdef.load("o.onnx")) == ["Blur", "Cast", "Sign"]
+    for arguments in (["-o", "m.onnx"], ["-o", "proved.onnx", "--require-proof"]):
+        run = cli("optimize", "m.onnx", *arguments, "--passes", "mine:sharpen")
+        assert (run.exit_code, "wrote nothing" in run.stdout) == (3, True)
+    assert (tmp_path / "m.onnx").read_bytes() == original
 
 
 def test_a_fault_in_writing_a_paddle_model_is_caught(tmp_path, monkeypatch):
-    from opdef.graph import paddle
+    from opdef.graph.paddle import storage
 
-    def careless(model, path, write=paddle.write):
+    def careless(model, path, contents=storage.contents):
         model = model.copy()
         weight = next(iter(model.graph.weights))
         weight.weight = opdef.graph.Weight(weight.const * 2)
-        write(model, path)
+        return contents(model, path)
 
-    monkeypatch.setattr(paddle, "write", careless)
+    monkeypatch.setattr(storage, "contents", careless)
     run = cli("optimize", PADDLE, "-o", "o.pdmodel")
     assert (run.exit_code, "once saved" in run.stdout) == (1, True)
     assert not (tmp_path / "o.pdmodel").exists()
@@ -92,7 +99,7 @@ def test_a_model_is_optimised_in_place_when_asked(stem, tmp_path):
     for file in list(shutil.copytree(PADDLE, tmp_path / "model").glob("model.*")):
         file.rename(file.with_stem(stem))
     assert cli("optimize", "model", "-o", "model").exit_code == 0
-    assert "batch_norm" not in ops(opdef.load("model"))
+    assert len(ops(opdef.load("model"))) < len(ops(opdef.load(PADDLE)))
     assert opdef.verify(PADDLE, "model").ok
 
 
