@@ -40,18 +40,16 @@ def transposition(shape: tuple[int, ...], axes: tuple[int, ...]) -> Callable[[An
 
 
 # Each use, the edit to the source that does without it, and a job that it should speed up.
-NO_STREAMS = ("streaming", "16 << 20", "1 << 60")
 USES = [
     ("no reference counts", "engine", '"_nrt": False, ', "", pooling("float32", 14)),
     ("vectors of keys", "maxima", "elif x.dtype == np.float32 and", "elif False and", pooling("float32")),
-    ("streamed gradients", *NO_STREAMS, gradient()),
-    ("streamed unshuffles", *NO_STREAMS, transposition((96, 128, 2, 128, 2), (0, 2, 4, 1, 3))),
+    ("streamed gradients", "streaming", "16 << 20", "1 << 60", gradient()),
     (
         "flipped squares",
         "moves",
         "if along_x != along_out and",
         "if False and",
-        transposition((2048, 16, 64), (0, 2, 1)),
+        transposition((64, 16, 256), (0, 2, 1)),
     ),
 ]
 

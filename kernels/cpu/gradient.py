@@ -103,9 +103,9 @@ def _move_line(_: Any, source: Any, target: Any, index: Any) -> Any:
     """Stream one line from `source` to the same place in `target`, and leave zeros behind."""
 
     def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        here = streaming.lines_at(context, b, source, values[0], values[2])
+        here = streaming.line_at(context, b, source, values[0], values[2])
         line = b.load(here, align=1)
-        streaming.store(b, line, streaming.lines_at(context, b, target, values[1], values[2]))
+        streaming.store(b, line, streaming.line_at(context, b, target, values[1], values[2]))
         b.store(line.type(None), here, align=1)
         return context.get_dummy_value()
 

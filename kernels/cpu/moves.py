@@ -38,9 +38,7 @@ def transpose(x: Array, axes: Sequence[int]) -> Array:
     far = 1 if by_output else 2
     if strands[0] <= _MOST_STRANDS and rows[far] == 1:
         places = _offsets(plan[order[:-2]])
-        # If each row is made of whole lines, then each starts on one.
-        streams = out.nbytes >= streaming.LEAST_BYTES and rows[0] * x.itemsize % streaming.LINE == 0
-        weave = _part(strands[0]) if streams and not by_output else _weave(strands[0], by_output)
+        weave = _weave(strands[0], by_output)
         share(weave, places.shape[1], x.size, *arrays, places, rows[0], strands[far])
         return out
     loop, apart = _move_elements, (plan[along_out, 1], plan[along_x, 2])
@@ -131,36 +129,3 @@ def _weave(strands: int, together: bool) -> Callable[..., None]:
                         out[at(target + strand * apart + i)] = x[at(source + i * strands + strand)]
 
     return kernel(weave)
-
-
-@functools.cache
-def _part(strands: int) -> Callable[..., None]:
-    """As `_weave` when it parts, for rows of whole cache lines, which it streams."""
-
-    def part(first: int, last: int, x: Array, out: Array, places: Array, length: int, apart: int) -> None:
-        step = -((first - last) // streaming.PLACES)
-        for lead in range(first, first + step):
-            for i in range(0, length, streaming.LINE // x.itemsize):
-                for block in range(lead, last, step):
-                    source, target = places[0, at(block)], places[1, at(block)]
-                    _part_lines(x, source + i * strands, out, target + i, apart, strands)
-        streaming.finish()
-
-    return kernel(part)
-
-
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _part_lines(_: Any, x: Any, source: Any, out: Any, target: Any, apart: Any, strands: Any) -> Any:
-    """Deal the elements of `strands` lines in turn to as many lines, which lie `apart`."""
-    count = strands.literal_value
-
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        woven = b.load(streaming.lines_at(context, b, x, values[0], values[1], count), align=1)
-        for strand in range(count):
-            picks = [*range(strand, woven.type.count, count)]
-            line = b.shuffle_vector(woven, woven, ir.VectorType(ir.IntType(32), len(picks))(picks))
-            index = b.add(values[3], b.mul(values[4], values[4].type(strand)))
-            streaming.store(b, line, streaming.lines_at(context, b, out, values[2], index))
-        return context.get_dummy_value()
-
-    return types.none(x, types.intp, out, types.intp, types.intp, strands), emit

@@ -30,9 +30,9 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def lines_at(context: Any, b: Any, kind: Any, array: Any, index: Any, count: int = 1) -> Any:
-    """For an intrinsic: a pointer to a vector of `count` lines, which starts at `array[index]`."""
-    vector = ir.VectorType(context.get_data_type(kind.dtype), count * LINE * 8 // kind.dtype.bitwidth)
+def line_at(context: Any, b: Any, kind: Any, array: Any, index: Any) -> Any:
+    """For an intrinsic: a pointer to the line that starts at `array[index]`, as a vector."""
+    vector = ir.VectorType(context.get_data_type(kind.dtype), LINE * 8 // kind.dtype.bitwidth)
     return b.bitcast(b.gep(context.make_array(kind)(context, b, array).data, [index]), vector.as_pointer())
 
 

@@ -37,6 +37,11 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, Array]:
     except MemoryError:
         raise InputError(f"{place}: its header claims more data than fits in memory") from None
     except _DAMAGED as error:
+        if "Object arrays" in str(error):
+            raise InputError(
+                f"{place}: not a usable array: it holds Python objects, which are never unpickled; "
+                "save strings with array.astype(str)"
+            ) from None
         raise InputError(
             f"{place}: not a usable .npz file ({error}); write one with numpy.savez(path, name=array)"
         ) from None

@@ -8,8 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from opdef.graph.onnx.signature import ir_domain
 from opdef.registry import ONNX
@@ -108,7 +107,7 @@ class _Counter:
         return self._counting.get(key, False)
 
     def _constant(self, body: _Body, number: int) -> str:
-        return self._node(body, "Constant", value=numpy_helper.from_array(np.array([number], np.int64)))
+        return self._node(body, "Constant", value=helper.make_tensor("", TensorProto.INT64, [1], [number]))
 
     def _node(self, body: _Body, op_type: str, *inputs: str, **attrs: Any) -> str:
         body.node.append(helper.make_node(op_type, inputs, [name := next(self._names)], **attrs))
