@@ -1,8 +1,8 @@
 """Removing a Cast that changes nothing, and skipping one that loses nothing."""
 
 import numpy as np
-from onnx.helper import np_dtype_to_tensor_dtype
 
+from opdef.graph.onnx.tensors import type_code
 from opdef.passes.common.casts import is_lossless, same_dtype
 from opdef.passes.common.constraints import INTEGERS
 from opdef.rewrite import ANY, FLOATS, Builder, Match, OpCompat, Pass, Tensor, Value, Where, rule
@@ -30,7 +30,7 @@ def drop_cast_to_same_type(m: Match, new: Builder) -> Value:
 @rule(cast_like)
 def resolve_cast_like(m: Match, new: Builder) -> Value:
     """A Cast no longer needs the other tensor, so it can be folded or merged."""
-    to = np_dtype_to_tensor_dtype(np.dtype(m.root.input("target_type").meta.dtype))
+    to = type_code(np.dtype(m.root.input("target_type").meta.dtype))
     return new.op("Cast", {"input": m.root.input("input")}, {"to": to})
 
 

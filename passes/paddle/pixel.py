@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from opdef.graph.meta import Shape
 from opdef.passes.common.constraints import WIDE
-from opdef.passes.common.layout import PixelMove, pixel_move
+from opdef.passes.common.layout import PixelMove, Shape, pixel_move
 from opdef.passes.paddle.guards import reshape, transpose, unary
-from opdef.passes.paddle.layout import keeps_empty_sizes, named_shape, reshaped
+from opdef.passes.paddle.layout import target_of
 from opdef.rewrite import (
     ANY,
     KNOWN,
@@ -41,9 +40,15 @@ def _picked(shape: Shape, axes: Sequence[int]) -> Shape:
 
 
 def _move(m: Match) -> tuple[PixelMove, str] | None:
-    source = named_shape(m[split].input("X"))
-    parts, axes = reshaped(m[split], source), [axis % 6 for axis in m[moved].attr("axis")]
-    result = reshaped(m.root, _picked(parts, axes))
+    values = (m[split].input("X"), m[split].output(), m.root.output())
+    shapes: list[Shape] = [m.sizes[value].shape or () for value in values]
+    source, parts, result = shapes
+    axes = [axis % 6 for axis in m[moved].attr("axis")]
+    if (len(source), len(parts), len(result)) != (4, 6, 4):
+        return None
+    # What the first reshape makes of an empty tensor cannot matter, as the last one sets each size again.
+    copies = {axis: source[axis] for axis, size in enumerate(target_of(m[split])[:4]) if size == 0}
+    parts = [copies.get(axis, size) for axis, size in enumerate(parts)]
     forms = {"NCHW": pixel_move(source, parts, axes, result)}
     if order := _AS_NCHW.get(tuple(axes)):
         source, result = (_picked(shape, (0, 3, 1, 2)) for shape in (source, result))
@@ -51,11 +56,7 @@ def _move(m: Match) -> tuple[PixelMove, str] | None:
     return next(((move, layout) for layout, move in forms.items() if move and move.order == "CRD"), None)
 
 
-@rule(
-    joined,
-    Where("it moves square blocks in the order that Paddle's op does", _move),
-    Where("an empty tensor gets the same shape", lambda m: keeps_empty_sizes(m[split], m.root)),
-)
+@rule(joined, Where("it moves square blocks in the order that Paddle's op does", _move))
 def fuse_pixel_shuffle(m: Match, new: Builder) -> Value | None:
     if (found := _move(m)) is None:
         return None

@@ -26,7 +26,8 @@ def flatten(x, out, start, stop):
     [
         ([reshape("x", "a", -1, 12), reshape("a", "b", 0, 6, 2)], (0,), ["reshape2"]),
         ([reshape("x", "a", 0, -1), reshape("a", "b", -1, 3, 4)], (0,), []),
-        ([reshape("x", "a", 4, -1), reshape("a", "b", 0, 2, -1)], (0,), ["reshape2"]),
+        ([reshape("x", "a", 4, -1), reshape("a", "b", 0, 2, -1)], (), ["reshape2"]),
+        ([reshape("x", "a", 4, -1), reshape("a", "b", 0, 2, -1)], (0,), ["reshape2", "reshape2"]),
         ([reshape("x", "a", 0, 0, 2, 2), reshape("a", "b", 0, 0, 1, 4)], (0, 1), ["reshape2"]),
         ([reshape("x", "a", -1, 4), reshape("a", "b", 0, 2, 2)], (0, 1), ["reshape2"]),
         ([op("unsqueeze2", "x", "a", axes=[1]), op("squeeze2", "a", "b", axes=[1])], (0, 1, 2), []),
