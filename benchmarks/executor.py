@@ -19,7 +19,7 @@ import numpy as np
 
 import opdef
 from opdef.runtime import read_arrays
-from opdef.runtime.paddle_engine import PaddleSession
+from opdef.runtime.paddle.native import PaddleSession
 
 PUBLISHED = Path(__file__).resolve().parents[2] / "shared" / "paddle" / "published"
 SECONDS, TARGET = 5, 3
