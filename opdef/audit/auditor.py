@@ -1,32 +1,31 @@
 """Runs the audit of each file in one worker process."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 
-from opdef.audit.engine import Engine
+from opdef.audit.harness import Harness
+from opdef.audit.op_audit import BACKEND_SWITCHES, OpAudit
+from opdef.audit.op_file import OpFile, op_files
 from opdef.audit.results import Audit, Gap
-from opdef.audit.subject import Subject, subjects
-from opdef.audit.trial import BACKEND_SWITCHES, Trial
-from opdef.difftest.sandbox import Sandbox
+from opdef.runtime.sandbox import Sandbox
 
 
 def run_audit(paths: Sequence[Path] = (), progress: Callable[[int, int], None] | None = None) -> Audit:
     """Audit OpDef files and folders, or by default the registry's Paddle files."""
-    found = list(subjects(paths))
-    with closing(Sandbox(Engine)) as sandbox:
+    found = list(op_files(paths))
+    with Sandbox(Harness) as sandbox:
         audit = Audit(sandbox.call("version"), len(found))
-        for done, subject in enumerate(found):
+        for done, file in enumerate(found):
             if progress:
                 progress(done, len(found))
-            if not isinstance(subject, Subject):
-                audit.gaps.append(Gap(subject[1], None, None, str(subject[0]), "not a Paddle op"))
+            if not isinstance(file, OpFile):
+                audit.gaps.append(Gap(file[1], None, None, str(file[0]), "not a Paddle op"))
                 continue
-            trial = Trial(subject, sandbox)
-            trial.run()
-            for finding in trial.findings:
+            one = OpAudit(file, sandbox)
+            one.run()
+            for finding in one.findings:
                 (audit.disagreements if finding.item in BACKEND_SWITCHES else audit.findings).append(finding)
-            audit.gaps += trial.gaps
-            if trial.varied:
-                audit.varied[subject.op] = trial.varied
+            audit.gaps += one.gaps
+            if one.varied:
+                audit.varied[file.op] = one.varied
     return audit

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdef.difftest.draws import MIXED, draw
 from opdef.graph.meta import Array
 from opdef.registry import Key
 
@@ -15,6 +16,7 @@ Items = dict[Key, Any]
 
 _SPEC = re.compile(r"(?P<dtype>\w+)(?P<unit>\+)?\[(?P<shape>[\d,]*)\](=(?P<values>\S+))?(?P<lod> lod)?")
 _DTYPES = {"f": "float32", "d": "float64", "i": "int32", "l": "int64", "b": "bool", "c": "complex64"}
+_STYLE = MIXED._replace(spread=2.0)
 
 
 class Call(NamedTuple):
@@ -37,9 +39,9 @@ def tensor(spec: str, name: str) -> tuple[Array, bool]:
     if parts["values"]:
         array = np.resize([float(value) for value in parts["values"].split(",")], shape)
     elif dtype.kind in "biu":
-        array = random.integers(0, 2, shape)
+        array = draw(shape, bool, _STYLE, random)  # 0 and 1 are valid as indices too
     elif parts["unit"]:
         array = random.uniform(0.1, 0.9, shape)
     else:
-        array = random.normal(0, 2, shape) + (1j * random.normal(0, 2, shape) if dtype.kind == "c" else 0)
+        array = draw(shape, dtype, _STYLE, random)
     return np.asarray(array, dtype), bool(parts["lod"])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opdef.audit.call import Call, Items
-from opdef.audit.subject import Subject
+from opdef.audit.op_file import OpFile
 from opdef.registry import Item, Key
 from opdef.registry.facts import matches
 
@@ -26,13 +26,13 @@ _ELEMENTS = ("f", "f+", "l", "b", "c")
 _OPERANDS = ("f+[4]", "f+[1]", "i[1]=1", "i[1]=2", "i[2]=2,4", "i[3]=2,4", "i[4]=2,8", "i[6]=1")
 
 
-def values(subject: Subject, call: Call, key: Key) -> list[Any]:
+def values(file: OpFile, call: Call, key: Key) -> list[Any]:
     """Other values for an item of a call. None leaves it out."""
-    item = subject.items[key]
-    now = current(subject, call, key)
+    item = file.items[key]
+    now = current(file, call, key)
     found: list[Any]
     if item.kind == "attrs":
-        found = _attribute_values(subject, item, now)
+        found = _attribute_values(file, item, now)
         found += [item.default] if item.default is not None else []
     elif item.kind == "outputs":
         found = [None] * item.optional
@@ -47,8 +47,8 @@ def values(subject: Subject, call: Call, key: Key) -> list[Any]:
     return [value for index, value in enumerate(found) if value != now and value not in found[:index]]
 
 
-def current(subject: Subject, call: Call, key: Key) -> Any:
-    return call.items.get(key, subject.items[key].default)
+def current(file: OpFile, call: Call, key: Key) -> Any:
+    return call.items.get(key, file.items[key].default)
 
 
 def _ones(spec: str) -> str:
@@ -56,8 +56,8 @@ def _ones(spec: str) -> str:
     return spec.partition("]")[0] + "]=1" + " lod" * spec.endswith(" lod")
 
 
-def _attribute_values(subject: Subject, item: Item, now: Any) -> list[Any]:
-    legal = subject.legal.get(item.name)
+def _attribute_values(file: OpFile, item: Item, now: Any) -> list[Any]:
+    legal = file.legal.get(item.name)
     if legal and legal.choices and item.type in _SCALARS:
         return list(legal.choices)
     if item.type in _SCALARS:
@@ -71,39 +71,39 @@ def _attribute_values(subject: Subject, item: Item, now: Any) -> list[Any]:
     return [value for value in found if legal is None or legal.allows(value)]
 
 
-def written_starts(subject: Subject) -> list[Call]:
-    tables = [table for ops, some in _starts().items() if matches(subject.op, ops.split()) for table in some]
-    return [_call(subject, _items(subject, table)) for table in tables]
+def written_starts(file: OpFile) -> list[Call]:
+    tables = [table for ops, some in _starts().items() if matches(file.op, ops.split()) for table in some]
+    return [_call(file, _items(file, table)) for table in tables]
 
 
-def guessed_starts(subject: Subject) -> Iterator[Iterator[Call]]:
+def guessed_starts(file: OpFile) -> Iterator[Iterator[Call]]:
     """For each kind of element, calls in which all required inputs look alike."""
-    required = [item for item in subject.schema.items.values() if not item.optional and item.default is None]
+    required = [item for item in file.schema.items.values() if not item.optional and item.default is None]
     inputs = [item for item in required if item.kind == "inputs"]
-    attrs = {item.key: _attribute_values(subject, item, None) for item in required if item.kind == "attrs"}
+    attrs = {item.key: _attribute_values(file, item, None) for item in required if item.kind == "attrs"}
 
     def calls(element: str) -> Iterator[Call]:
         for shape, turn in product(_SHAPES if inputs else _SHAPES[:1], range(8 if attrs else 1)):
             items: Items = {item.key: [element + shape] * (1 + item.variadic) for item in inputs}
-            yield _call(subject, items | {key: some[turn % len(some)] for key, some in attrs.items() if some})
+            yield _call(file, items | {key: some[turn % len(some)] for key, some in attrs.items() if some})
 
     return map(calls, _ELEMENTS if inputs else _ELEMENTS[:1])
 
 
-def _call(subject: Subject, items: Items) -> Call:
-    outputs = {item.key: 1 + item.variadic for item in subject.items.values() if item.kind == "outputs"}
-    return Call(subject.op, outputs | subject.inference_settings() | items)
+def _call(file: OpFile, items: Items) -> Call:
+    outputs = {item.key: 1 + item.variadic for item in file.items.values() if item.kind == "outputs"}
+    return Call(file.op, outputs | file.inference_settings() | items)
 
 
-def _items(subject: Subject, table: dict[str, Any]) -> Items:
+def _items(file: OpFile, table: dict[str, Any]) -> Items:
     """A table may be for several ops, so names that this op lacks are left out."""
     items: Items = {}
     for name, value in table.items():
-        if ("inputs", name) in subject.schema.items:
+        if ("inputs", name) in file.schema.items:
             items["inputs", name] = value if isinstance(value, list) else [value]
-        elif name in subject.types or name in subject.framework_wide:
+        elif name in file.types or name in file.framework_wide:
             items["attrs", name] = value
-        elif ("outputs", name) in subject.schema.items and isinstance(value, int):
+        elif ("outputs", name) in file.schema.items and isinstance(value, int):
             items["outputs", name] = value
     return items
 

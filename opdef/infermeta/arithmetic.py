@@ -20,8 +20,10 @@ from opdef.infermeta.polynomial import (
     exact_quotient,
     from_terms,
     order,
+    product,
     substitute,
     terms_of,
+    total,
 )
 
 _EFFORT = 3  # how many atoms `at_most` looks into, one after another
@@ -46,6 +48,8 @@ def _never_negative(size: Size, effort: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or not effort:
         return low >= 0
+    if _grows_from_least(size):
+        return True
     linear = [(m[0], factor) for m, factor in terms_of(size).items() if len(m) == 1 and m[0].function]
     for atom, factor in sorted(linear, key=lambda term: -term[0].depth)[:3]:
         rest = size - from_terms({(atom,): factor})
@@ -53,6 +57,18 @@ def _never_negative(size: Size, effort: int) -> bool:
             if all(_never_negative(case, effort - 1) for case in cases):
                 return True
     return False
+
+
+def _grows_from_least(size: Size) -> bool:
+    """Whether no coefficient is negative once each atom is counted from its least value, as in 2*n*n - n."""
+    terms = terms_of(size)
+    if not 1 < max(map(len, terms)) <= 4:
+        return False
+    shifted = total(
+        product([factor, *(from_terms({(atom,): 1, (): atom.low}) for atom in monomial)])
+        for monomial, factor in terms.items()
+    )
+    return all(factor >= 0 for factor in terms_of(shifted).values())
 
 
 def _lower_bounds(atom: Atom, factor: int, rest: Size) -> Iterator[list[Size]]:

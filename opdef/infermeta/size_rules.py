@@ -171,19 +171,27 @@ def transpose(x: Symbolic, order: Sequence[int]) -> Symbolic:
     return result if result.values is not None else Symbolic(result.shape, span=x.span)
 
 
-def concat(call: Call, parts: Sequence[Symbolic], axis: Size) -> Symbolic:
+def concat(call: Call, parts: Sequence[Symbolic], axis: Size, *, skips_empty: bool = False) -> Symbolic:
+    """With `skips_empty`, the other sizes of an empty part need not fit, as in onnxruntime."""
     ranked = [part.dims for part in parts if part.shape is not None]
     if not ranked:
         raise Unknown
     at = axis_in(axis, len(ranked[0]))
-    # Engines overlook the other sizes of an empty part, such as a cache, so one that is not empty leads.
-    ranked.sort(key=lambda dims: differ(dims[at], 0))
-    dims = []
-    for index, sizes in enumerate(zip(*ranked[::-1], strict=True)):
+    counts, dims = [product(shape) for shape in ranked], []
+    for index, sizes in enumerate(zip(*ranked, strict=True)):
         if index == at:
             dims.append(total(sizes) + sum(call.fresh() for part in parts if part.shape is None))
-        else:
-            dims.append(call.same(*sizes))
+            continue
+        size = call.same(*sizes)
+        if skips_empty and not any(differ(count, 0) for count in counts):
+            size = (
+                sizes[0] if len(ranked) == len(parts) else call.fresh()
+            )  # the first that is not empty leads
+            for count, own in reversed(list(zip(counts, sizes, strict=True))):
+                size = select(count, own, size)
+        elif skips_empty:
+            size = call.same(*(own for count, own in zip(counts, sizes, strict=True) if differ(count, 0)))
+        dims.append(size)
     result = moved(dims, lambda *arrays: np.concatenate(arrays, at), *parts)
     if result.values is None and at == len(dims) - 1 and dims[at] == len(parts) and parts[0].extremes:
         columns = tuple(part.extremes if part.shape and part.shape[at] == 1 else None for part in parts)
@@ -266,7 +274,11 @@ def within(call: Call, indices: Symbolic, size: Size, *, negative: bool = True) 
 
 
 def expand(call: Call, x: Symbolic, sizes: Sequence[Size]) -> Symbolic:
-    dims = call.broadcast(x.dims, tuple(map(call.length, sizes)))
+    return repeated(x, call.broadcast(x.dims, tuple(map(call.length, sizes))))
+
+
+def repeated(x: Symbolic, dims: Dims) -> Symbolic:
+    """The tensor broadcast to a shape."""
     result = moved(dims, lambda array: np.broadcast_to(array, numbers_in(dims)), x)
     return result if result.values is not None else Symbolic(dims, span=x.extremes)
 

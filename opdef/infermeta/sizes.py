@@ -74,7 +74,9 @@ class Sizes:
         self, model: Model, assume: Assume | None = None, inputs: Mapping[str, Symbolic] | None = None
     ) -> None:
         self.model, self.assume = model, assume or Assume()
-        self.assumed: set[str] = set()  # the fields of `assume` that have made a difference so far
+        # The fields of `assume` that have made a difference so far, and "declared" once the shape that the
+        # file declares for a plugin's result has been used.
+        self.assumed: set[str] = set()
         self._dialect = dialect_of(model)
         self._rules = self._dialect.part("sizes")
         self._known: dict[Value, Symbolic] = {}
@@ -188,6 +190,7 @@ class Sizes:
                     for dim in meta.shape
                 )
                 result = Symbolic(shape)
+                self.assumed.update(["declared"] * (shape is not None and node.op is None))
             dtypes = meta.dtype, result.dtype, value.meta.dtype
             outputs.append(_settled(call, result, next((each for each in dtypes if each is not None), None)))
         return outputs
@@ -203,7 +206,8 @@ class Sizes:
                 [d if isinstance(d, int) else names.setdefault(d, f"size{len(names)}") for d in known.shape]
             )
             array = known.array
-            return Value(value.name, MetaTensor(shape, known.dtype), None if array is None else Weight(array))
+            weight = None if array is None else Weight(array)
+            return Value(value.name, MetaTensor(shape, known.dtype), weight, value.origin)
 
         node = call.node
         inputs = {slot: tuple(map(twin, values)) for slot, values in node.inputs.items()}

@@ -96,6 +96,11 @@ def _ask(node: Node, version: int | None, data: dict[Value, Array]) -> list[Meta
     proto, writer = NodeProto(), Writer({node.domain: version or schema.since_version}, fill_tensor)
     writer.name_of.update({value: writer.names.fresh("input") for value in node.input_values})
     metas = _input_metas(node, schema)
+    for value in node.inputs.get("signal", ()) if node.type == "STFT" else ():
+        if (
+            value.meta.rank == 2
+        ):  # onnxruntime takes a real signal without its last axis, and exporters write one
+            metas[value] = MetaTensor((*(value.meta.shape or ()), 1), value.meta.dtype)
     try:
         writer.node(node, proto)
         types = {writer.name_of[value]: type_of(meta) for value, meta in metas.items()}

@@ -130,16 +130,15 @@ def slice_(
 
 @rule("expand_v2")
 def expand(call: Call, x: Symbolic, shape: list[Size]) -> Symbolic:
-    """-1 or -2 keeps the input's size. Any other size is the result's, so the input's must be that or 1."""
+    """-1 keeps the input's size. Any other size is the result's, so the input's must be that or 1."""
     dims = []
     for have, wanted in zip(padded(x.dims, len(shape)), shape, strict=True):
-        if wanted in (-1, -2) or not at_most(0, wanted):
-            dims.append(have if wanted in (-1, -2) or differ(have, 1) else call.fresh())
+        if not at_most(0, wanted):
+            dims.append(have if wanted == -1 else call.fresh())
         else:
             call.demand("equal", have, wanted, have - 1)
             dims.append(have if isinstance(have, int) and have != 1 else wanted)
-    result = shared.expand(call, x, dims)
-    return result if result.shape == tuple(dims) else Symbolic(tuple(dims), span=result.span)
+    return shared.repeated(x, tuple(dims))
 
 
 @rule("expand_as_v2")

@@ -81,7 +81,7 @@ def transpose(call: Call, x: Symbolic) -> Symbolic:
 
 @rule("Concat")
 def concat(call: Call, *parts: Symbolic) -> Symbolic:
-    result = shared.concat(call, parts, attr(call, "axis"))
+    result = shared.concat(call, parts, attr(call, "axis"), skips_empty=True)
     if result.rank == 1 and all(part.floats is not None for part in parts):
         return Symbolic(result.shape, result.dtype, floats=sum((part.floats or () for part in parts), ()))
     return result

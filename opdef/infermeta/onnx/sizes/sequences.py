@@ -84,7 +84,7 @@ def concat(call: Call, sequence: Symbolic) -> Symbolic:
     items, stacks = (sequence.each,) if sequence.each else _items(sequence), attr(call, "new_axis", 0)
     axis = axis_in(attr(call, "axis"), len(items[0].dims) + stacks)
     parts = [item.reshaped((*item.dims[:axis], 1, *item.dims[axis:])) if stacks else item for item in items]
-    joined = shared.concat(call, parts, axis)
+    joined = shared.concat(call, parts, axis, skips_empty=True)
     return joined.resized(replaced(joined.dims, axis, call.fresh())) if sequence.each else joined
 
 

@@ -15,7 +15,7 @@ from opdef.registry.text import Lines, read_text
 _HINT_TYPES = {bool: "BOOLEAN", int: "INT", float: "FLOAT", str: "STRING"}
 
 
-class Subject:
+class OpFile:
     def __init__(self, path: Path, listing: Listing, op: History, facts: Facts) -> None:
         self.path, self.op, self._listing = path, op.type, listing
         self.schema = schema = op.schemas[-1]
@@ -64,8 +64,8 @@ def _type_of(default: Any) -> str:
     return _HINT_TYPES.get(type(default), "STRING")
 
 
-def subjects(paths: Sequence[Path]) -> Iterator[Subject | tuple[Path, str]]:
-    """Each file's subject, or its path and type if it is not for a Paddle op."""
+def op_files(paths: Sequence[Path]) -> Iterator[OpFile | tuple[Path, str]]:
+    """Each file, or only its path and op type if it is not for a Paddle op."""
     registry = current_registry()
     if paths:
         files = [file for path in paths for file in files_in(path)]
@@ -76,4 +76,4 @@ def subjects(paths: Sequence[Path]) -> Iterator[Subject | tuple[Path, str]]:
     for file in dict.fromkeys(files):
         listing = read_opdef(file)
         op = registry.history(PADDLE, listing.type)
-        yield Subject(file, listing, op, facts) if op else (file, listing.type)
+        yield OpFile(file, listing, op, facts) if op else (file, listing.type)

@@ -1,7 +1,8 @@
 """Runs single ops in the installed Paddle, inside a worker process. No program is built, so no pass runs."""
 
 import re
-import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from typing import Any
@@ -13,7 +14,8 @@ from opdef.graph.meta import Array
 from opdef.graph.paddle.legacy.attributes import encode
 from opdef.proto.op_def_pb2 import OpDef
 from opdef.proto.program_pb2 import OpDesc
-from opdef.runtime.paddle_engine import import_paddle
+from opdef.runtime.paddle.native import PaddleError, import_paddle
+from opdef.runtime.sandbox import Announce
 
 SECONDS = 5  # for one op on tensors of a few hundred elements
 
@@ -22,12 +24,24 @@ Outputs = dict[str, list[Array | None]]  # by slot; None where the op wrote noth
 _tensor = cache(tensor)
 
 
-class Engine:
-    def __init__(self, _announce: object) -> None:
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Paddle reports a call that it refuses with most of Python's exception types."""
+    try:
+        yield
+    except PaddleError:
+        raise
+    except Exception as error:
+        raise PaddleError(f"{type(error).__name__}: {error}") from None
+
+
+class Harness:
+    def __init__(self, announce: Announce) -> None:
         import_paddle()
         import paddle
 
         paddle.disable_signal_handler()  # it spends long on a stack trace that nobody reads
+        self._announce = announce
         self._version: str = paddle.__version__
         self._core = paddle.base.core
         self._place = self._core.CPUPlace()
@@ -39,7 +53,7 @@ class Engine:
 
     def run(self, call: Call, types: dict[str, str], fetch: list[str], keep: bool) -> Outputs:
         """`types` names attributes' types. `keep` holds the memory, so later runs get other addresses."""
-        signal.alarm(SECONDS)
+        self._announce(call.op, SECONDS)
         scope = self._core.Scope()
         if keep:
             self._kept.append(scope)
@@ -47,7 +61,8 @@ class Engine:
         self._core.default_cpu_generator().manual_seed(0)  # so a random op draws the same numbers each time
         self._execute(desc, scope)
         slots = {slot.parameter: slot.arguments for slot in desc.outputs}
-        return {slot: [self._fetch(scope, name) for name in slots[slot]] for slot in fetch}
+        with _refusals():  # an output may be no dense tensor
+            return {slot: [self._fetch(scope, name) for name in slots[slot]] for slot in fetch}
 
     def _describe(self, call: Call, types: dict[str, str], scope: Any) -> OpDesc:
         """The op, whose variables are made in `scope`."""
@@ -75,7 +90,9 @@ class Engine:
         return desc
 
     def _execute(self, desc: OpDesc, scope: Any) -> None:
-        self._core.Operator.create(desc.SerializeToString()).run(scope, self._place)
+        serialized = desc.SerializeToString()
+        with _refusals():
+            self._core.Operator.create(serialized).run(scope, self._place)
 
     def _feed(self, held: Any, array: Array, is_sequences: bool) -> None:
         held.set(array, self._place)

@@ -9,15 +9,16 @@ from itertools import islice, takewhile
 from typing import Any
 
 from opdef.audit.call import Call
-from opdef.audit.engine import Outputs
+from opdef.audit.harness import Outputs
+from opdef.audit.op_file import OpFile
 from opdef.audit.results import Finding, Gap
-from opdef.audit.subject import Subject
 from opdef.audit.values import current, guessed_starts, values, written_starts
 from opdef.difftest.compare import Difference, compare
-from opdef.difftest.sandbox import Died, Failed, Sandbox
+from opdef.errors import OpdefError
 from opdef.registry import Key
 from opdef.registry.schema import describe
 from opdef.registry.snapshot import jsonable
+from opdef.runtime.sandbox import Crash, Sandbox
 
 # These choose between two kernels for one op. Where those disagree, the fault is Paddle's, not the file's.
 BACKEND_SWITCHES = ("use_mkldnn", "use_onednn", "use_cudnn")
@@ -30,9 +31,9 @@ REPLAYS = 3
 Run = tuple[Call, Outputs]
 
 
-class Trial:
-    def __init__(self, subject: Subject, sandbox: Sandbox) -> None:
-        self._subject, self._sandbox = subject, sandbox
+class OpAudit:
+    def __init__(self, file: OpFile, sandbox: Sandbox) -> None:
+        self._file, self._sandbox = file, sandbox
         self._refusal = ""  # Paddle's first complaint about the op, or about the latest item
         self._crashes = 0
         self.findings: list[Finding] = []
@@ -40,15 +41,15 @@ class Trial:
         self.varied: list[str] = []
 
     def run(self) -> None:
-        subject = self._subject
-        if subject.side_effects and not written_starts(subject):
+        file = self._file
+        if file.side_effects and not written_starts(file):
             self._gap(None, "it has side effects")
-        elif not subject.results:
+        elif not file.results:
             self._gap(None, "it has no def output")
         elif not self._starts:
             self._gap(None, "no CPU kernel for dense tensors" if self._no_kernel() else "no valid call found")
         else:
-            for key in subject.extra:
+            for key in file.extra:
                 if self._vary(key):
                     self.varied.append(key[1])
                 else:
@@ -56,12 +57,12 @@ class Trial:
 
     def _vary(self, key: Key) -> bool:
         """Whether Paddle ran the op at two values of the item, or showed that it matters."""
-        subject, ran = self._subject, False
-        is_own = subject.is_own(key)
+        file, ran = self._file, False
+        is_own = file.is_own(key)
         bases = self._starts + (self._neighbours if is_own else [])
         self._refusal, self._crashes = "", 0
         for index, (base, before) in enumerate(bases):
-            others = values(subject, base, key)
+            others = values(file, base, key)
             if index >= len(self._starts) and others:
                 others = [others[index % len(others)]]
             for value in others:
@@ -79,12 +80,12 @@ class Trial:
             return not _same(before, after)
         # Most refusals only say that a value is illegal. But a pass may drop an extra item, so the call must
         # run without it. This is all that shows of one that is tied to the shapes, as a convolution's groups.
-        item = self._subject.schema.items.get(key)
+        item = self._file.schema.items.get(key)
         return item is not None and item.kind != "outputs" and item.optional and value == item.default
 
     def _replay(self, key: Key, base: Call, value: Any) -> Finding | None:
         """The finding, if a new process gives it every time. A kernel that reads stray memory does not."""
-        self._sandbox.renew()
+        self._sandbox.restart()
         calls = base, base.with_item(key, value)
         before, after = (self._try(call, replay=True) for call in calls)
         if before is None or not self._matters(key, value, before, after):
@@ -95,7 +96,7 @@ class Trial:
         return self._finding(key, base, value, _first_change(before, after) if after else None)
 
     def _finding(self, key: Key, base: Call, value: Any, change: tuple[str, Difference] | None) -> Finding:
-        subject = self._subject
+        file = self._file
         output, moved, effect = None, None, "makes Paddle refuse the op"
         if change:
             output, difference = change
@@ -103,26 +104,26 @@ class Trial:
             effect = f"moves {output} by {moved:.3g}" if moved else f"changes {output}: {difference.cause}"
         if key[1] in BACKEND_SWITCHES:
             remedy = "two of Paddle's kernels disagree"
-        elif key in subject.schema.items:
+        elif key in file.schema.items:
             remedy = "move it to def"
         else:
             remedy = "the schema lacks it, so leave it out of the file and make it inert in the facts"
-        old = current(subject, base, key)
+        old = current(file, base, key)
         setting = {other[1]: v for other, v in base.items.items() if other != key and other[0] != "outputs"}
         given = ", ".join(f"{name}={_shown(v)}" for name, v in setting.items()) or "nothing else set"
         message = (
             f"{base.op}: taking the extra {describe(key)} from {_shown(old)} to {_shown(value)} {effect} "
             f"(with {given}); {remedy}"
         )
-        place = key[0], key[1], str(subject.path), *subject.place(key)
+        place = key[0], key[1], str(file.path), *file.place(key)
         return Finding(base.op, *place, jsonable([old, value]), setting, output, moved, message)
 
     @cached_property
     def _starts(self) -> list[Run]:
-        if written := written_starts(self._subject):
+        if written := written_starts(self._file):
             return list(self._steady(written))
         found: list[Run] = []
-        for calls in guessed_starts(self._subject):
+        for calls in guessed_starts(self._file):
             if len(found) < 2:
                 found += islice(self._steady(takewhile(lambda _: not self._no_kernel(), calls)), 1)
         return found
@@ -130,16 +131,16 @@ class Trial:
     @cached_property
     def _neighbours(self) -> list[Run]:
         """Valid calls near the starts, since an item often matters only at some values of the others."""
-        subject = self._subject
-        fixed = {*subject.extra}.difference(subject.listed).union(subject.inference_settings())
-        free = [key for key in subject.schema.items if key not in fixed and key[0] != "outputs"]
+        file = self._file
+        fixed = {*file.extra}.difference(file.listed).union(file.inference_settings())
+        free = [key for key in file.schema.items if key not in fixed and key[0] != "outputs"]
         found: list[Run] = []
         choose = random.Random(0)
         for start, _ in self._starts:
             steps: list[tuple[Key, Any]] = []
-            for key in filter(subject.is_own, free):
+            for key in filter(file.is_own, free):
                 self._crashes = 0
-                calls = (start.with_item(key, value) for value in values(subject, start, key))
+                calls = (start.with_item(key, value) for value in values(file, start, key))
                 runs = list(islice(self._valid(calls), STEPS))
                 steps += [(key, call.items.get(key)) for call, _ in runs]
                 found += runs
@@ -148,7 +149,7 @@ class Trial:
                 for step in choose.sample(steps, 3):
                     mixture = mixture.with_item(*step)
                 found += self._valid([mixture])
-        self._sandbox.renew()  # a kernel that was given a wrong shape may have damaged the heap
+        self._sandbox.restart()  # a kernel that was given a wrong shape may have damaged the heap
         return found
 
     def _valid(self, calls: Iterable[Call]) -> Iterator[Run]:
@@ -165,15 +166,15 @@ class Trial:
                 self._refusal = "two runs with one seed differ"
 
     def _try(self, call: Call, replay: bool = False) -> Outputs | None:
-        """None if Paddle refuses the call or dies on it."""
+        """None if Paddle refuses the call or dies on it. A fault of the harness itself is raised."""
         if self._crashes >= MAX_CRASHES and not replay:
             return None
         try:
-            outputs: Outputs = self._sandbox.call(
-                "run", call, self._subject.types, self._subject.results, replay
-            )
-        except (Failed, Died) as error:
-            self._crashes += isinstance(error, Died)
+            outputs: Outputs = self._sandbox.call("run", call, self._file.types, self._file.results, replay)
+        except OpdefError as error:
+            if not self._sandbox.is_open:
+                raise
+            self._crashes += isinstance(error, Crash)
             self._refusal = self._refusal or str(error).strip().partition("\n")[0][:200]
             return None
         return outputs
@@ -183,7 +184,7 @@ class Trial:
 
     def _gap(self, key: Key | None, reason: str) -> None:
         kind, item = key or (None, None)
-        self.gaps.append(Gap(self._subject.op, kind, item, str(self._subject.path), reason, self._refusal))
+        self.gaps.append(Gap(self._file.op, kind, item, str(self._file.path), reason, self._refusal))
 
 
 def _first_change(before: Outputs, after: Outputs) -> tuple[str, Difference] | None:
