@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("--passes", metavar="A,B", default="default", help="The passes whose guards to check.")
+@click.option("--passes", metavar="A,B", default="default", help="The opdef passes to check.")
 @guards_option
 @format_option
 @layer_options
 def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
     """List what changed between two sources of schemas, or two folders of OpDef files.
 
-    Marks each change that touches def, and names the guards that it breaks. With --guards, it also
-    names the framework's own passes that depend on the op. Exits 1 if any touches def.
+    OLD and NEW are folders, or sources as for `opdef validate --against`. A change is marked def if it
+    concerns an item that can change the op's result, and then the exit status is 1. It comes with the
+    rules of --passes that need updating and, with --guards, Paddle's own passes that depend on the op.
 
     \b
     Examples:

@@ -16,8 +16,9 @@ from opdef.cli.layers import layer_options
 @click.option("--against", metavar="SOURCE", help="The schemas to use, over the bundled ones.")
 @layer_options
 def scaffold(ops: tuple[str, ...], out: Path, against: str | None) -> None:
-    """Write base files with every item in def, for you to move the rest into extra.
+    """Write a new OpDef file for each OP, with every item in def.
 
+    Then move to extra, by hand, each item that cannot change the op's result.
     A file that exists is never overwritten; the others are still written, and the exit status is 1.
 
     \b

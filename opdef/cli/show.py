@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", metavar="OP")
-@click.option("--passes", metavar="A,B", default="default", help="The passes to look through.")
+@click.option("--passes", metavar="A,B", default="default", help="The opdef passes to search.")
 @guards_option
 @format_option
 @layer_options
 def show(name: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
-    """Print an op's def and extra items, their defaults, and the passes that touch it.
+    """Print an op's inputs, outputs and attributes, and the passes that depend on it.
+
+    Items under def can change the op's result. Those under extra cannot.
 
     \b
     Examples:
@@ -60,7 +62,7 @@ def show(name: str, passes: str, guards: tuple[Path, ...], format_: str) -> None
             say("  none")
     say()
     say("passes", bold=True)
-    for rule in rules or ["none, but for those that fit every op"]:
+    for rule in rules or ["none name this op; passes for any op, such as constant folding, still apply"]:
         say(f"  {rule}")
     if index:
         say()

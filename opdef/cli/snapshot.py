@@ -24,9 +24,9 @@ from opdef.cli.common import CLEAN, FINDINGS, chatter, say
     help="Also bring this folder of OpDef files up to date, as `validate --require-all --fix` does.",
 )
 def snapshot(source: str, output: Path, update: Path | None) -> None:
-    """Save a source's schemas, so that the gate can run without the framework.
+    """Save a framework's op schemas as JSON, so that `validate` can run without the framework.
 
-    SOURCE is as for `validate --against`.
+    SOURCE is as for `opdef validate --against`, such as installed:paddle or a Paddle checkout.
 
     \b
     Example:

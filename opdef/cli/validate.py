@@ -26,12 +26,19 @@ COLOURS = {"error": "red", "warning": "yellow"}
     "--against", metavar="SOURCE", help="The schemas to check against.  [default: the bundled ones]"
 )
 @click.option("--require-all/--no-require-all", default=None, help="Report ops that have no file.")
-@click.option("--exempt", multiple=True, metavar="OP", help="An op, or a pattern with *, that needs no file.")
+@click.option(
+    "--exempt",
+    multiple=True,
+    metavar="OP",
+    help="With --require-all: an op that needs no file. * stands for any text.",
+)
 @click.option("--strict/--no-strict", default=None, help="Fail on warnings too.")
-@click.option("--ignore", multiple=True, metavar="RULE", help="A rule to leave out.")
-@click.option("--fix", is_flag=True, help="Mend the files in place, and report what remains.")
+@click.option("--ignore", multiple=True, metavar="RULE", help="Do not report this rule, such as stale-extra.")
+@click.option("--fix", is_flag=True, help="Mend the OpDef files in place, and report what remains.")
 @guards_option
-@click.option("--base", metavar="GIT_REF", help="Warn of def items that changed since this revision.")
+@click.option(
+    "--base", metavar="GIT_REF", help="Warn of moves to extra and of changed defaults since this revision."
+)
 @click.option(
     "--baseline",
     metavar="FILE",
@@ -39,7 +46,9 @@ COLOURS = {"error": "red", "warning": "yellow"}
     help="Leave out the findings in this file. If it does not exist, record today's in it.",
 )
 @click.option("--update-baseline", is_flag=True, help="Record today's findings in the baseline again.")
-@click.option("--changed", is_flag=True, help="PATHS are the files of a commit: check what they affect.")
+@click.option(
+    "--changed", is_flag=True, help="For hooks: PATHS are a commit's files; check what they affect."
+)
 @click.option(
     "--format",
     "format_",
@@ -68,9 +77,18 @@ def validate(
 ) -> None:
     """Check OpDef files against their schemas, and a framework's passes against the OpDef files.
 
-    PATHS are files or folders; with neither these nor --guards, the bundled files are checked. SOURCE is
-    paddle, onnx or onnxruntime, the same after `installed:`, a snapshot file, or a Paddle checkout or its
-    ops.yaml. Settings also come from [tool.opdef] in pyproject.toml.
+    An OpDef file sorts an op's inputs, outputs and attributes into def (they can change the result) and
+    extra (they cannot). PATHS are such files, or folders of them. With no PATHS and no --guards, the
+    bundled files are checked. Options can also be set under [tool.opdef] in pyproject.toml.
+
+    \b
+    SOURCE is one of:
+      paddle, onnx, onnxruntime   the bundled schemas; onnx@13 for one opset
+      installed:paddle, ...       the package in this Python environment
+      FILE.json                   a file from `opdef snapshot`
+      FOLDER or ops.yaml          a Paddle checkout, or its op YAML
+
+    Exits 1 on an error, and 2 if a path, source or setting is unusable.
 
     \b
     Examples:
@@ -97,7 +115,8 @@ def validate(
         if changed:
             from opdef.gate.hook import Scope, scope_of
 
-            if not (scope := scope_of(paths, Scope(targets, against, passes))):
+            inputs = list(filter(None, [*settings.schemas, *schemas, settings.file, known.path]))
+            if not (scope := scope_of(paths, Scope(targets, against, passes), inputs)):
                 chatter("no OpDef file, schema or pass has changed")
                 _print(None, format_)
                 return

@@ -1,4 +1,4 @@
-"""What a change does to def items, compared with a git revision."""
+"""`--base`: how the def items of each op differ from those at a git revision."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -33,6 +33,22 @@ class ChangedOp(NamedTuple):
     uses: list["Use"]
 
 
+class _Change(NamedTuple):
+    name: Name
+    key: Key
+    text: str
+    rule: str | None = None  # of the warning, if it gets one
+    file: Path = Path()  # where the warning goes if the op has no OpDef file
+
+
+_WARNINGS = {
+    "changed-default": "{item} of {op} {change} since {base}, "
+    "so a node that leaves it out computes something else",
+    "def-to-extra": "{item} of {op} was def at {base} and is now extra, so guards no longer check it; "
+    "move it back if it can change a result",
+}
+
+
 def compare(
     revision: Revision,
     checks: Sequence[FileCheck],
@@ -42,76 +58,61 @@ def compare(
 ) -> tuple[list[Finding], list[ChangedOp]]:
     """The warnings, and each op whose def items have changed. `sources` are the files that give schemas."""
     files = {(check.op.domain, check.op.type): check for check in checks if check.op}
-    changes: dict[Name, dict[Key, list[str]]] = {}
+    changes = list(_in_sources(revision, sources, definitions))
+    # A file that only follows its schema's change is no second change.
+    known = {change[:2] for change in changes}
+    changes += [one for one in _in_files(revision, files, definitions) if one.rule or one[:2] not in known]
+
     findings = []
-
-    def uses(name: Name) -> list["Use"]:
-        return passes.uses(name[1]) if passes else []
-
-    def warn(rule: str, name: Name, key: Key, text: str, elsewhere: Path) -> None:
-        if names := dict.fromkeys(use.name for use in uses(name)):
-            text += f"; the passes to look at are {', '.join(names)}"
+    ops: dict[Name, ChangedOp] = {}
+    for name, key, text, rule, file in changes:
+        if name not in ops:
+            ops[name] = ChangedOp(*name, [], passes.uses(name[1]) if passes else [])
+        ops[name].changes.append(f"{describe(key)} {text}")
+        if rule is None:
+            continue
+        message = _WARNINGS[rule].format(item=describe(key), op=name[1], change=text, base=revision.name)
+        if users := dict.fromkeys(use.name for use in ops[name].uses):
+            message += f"; the passes to look at are {', '.join(users)}"
         if (check := files.get(name)) and check.listing:
-            entry = next(
-                (entry for entry in check.listing.entries if (entry.kind, entry.name) == key), "type"
-            )
-            findings.append(check.placed(Problem(rule, text, key, entry)))
+            entries = (entry for entry in check.listing.entries if (entry.kind, entry.name) == key)
+            findings.append(check.placed(Problem(rule, message, key, next(entries, "type"))))
         else:
-            findings.append(Finding.of(rule, name[1], key, (str(elsewhere), 1, 1), text))
+            findings.append(Finding.of(rule, name[1], key, (str(file), 1, 1), message))
+    return findings, [ops[name] for name in sorted(ops)]
 
-    old_ops: dict[Name, History] = {}
+
+def _in_sources(revision: Revision, sources: Sequence[Path], definitions: Definitions) -> Iterator[_Change]:
+    seen: set[Name] = set()  # the first source that has an op wins
     for source in sources:
         file = (ops_yaml_in(source) if source.is_dir() else None) or source
         for old in _source_at(revision, file) or ():
             name = old.domain, old.type
-            if old_ops.setdefault(name, old) is not old or not (new := definitions.get(*name)):
+            if name in seen or not (new := definitions.get(*name)):
                 continue
+            seen.add(name)
             for key, change, text in _schema_changes(old, new.op):
-                if (
-                    key in new.def_items
-                    or key in new.reasons()
-                    or (change == "removed" and not new.facts.why_extra(old, key))
-                ):
-                    changes.setdefault(name, {}).setdefault(key, []).append(text)
-                    if change == "default":
-                        text = f"{describe(key)} of {old.type} {text} since {revision.name}"
-                        warn(
-                            "changed-default",
-                            name,
-                            key,
-                            f"{text}, so a node that leaves it out computes something else",
-                            file,
-                        )
+                was_def = change == "removed" and not new.facts.why_extra(old, key)
+                if was_def or new.matters(key):
+                    yield _Change(name, key, text, "changed-default" if change == "default" else None, file)
 
-    old_files = revision.read(filter(None, (revision.relative(check.path.parent) for check in checks)))
+
+def _in_files(
+    revision: Revision, files: dict[Name, FileCheck], definitions: Definitions
+) -> Iterator[_Change]:
+    paths = {name: path for name, check in files.items() if (path := revision.former_path(check.path))}
+    old_files = revision.read(paths.values())
     for name, check in files.items():
-        relative = revision.relative(check.path)
-        if relative is None or check.listing is None:
+        if name not in paths or check.listing is None:
             continue
         now_def, now_extra = check.listing.keys("def"), check.listing.keys("extra")
-        was_def = _def_before(old_files.get(relative), check.path, name)
+        was_def = _def_before(old_files.get(paths[name]), check.path, name)
         for key in (key for key in was_def if key not in now_def):
             if key in now_extra or key[1] in definitions.facts(name[0]).framework_wide:
-                changes.setdefault(name, {}).setdefault(key, []).append("moved to extra")
-                text = (
-                    f"{describe(key)} of {name[1]} was def at {revision.name} and is now extra, so guards no "
-                )
-                warn(
-                    "def-to-extra",
-                    name,
-                    key,
-                    text + "longer check it; move it back if it can change a result",
-                    check.path,
-                )
+                yield _Change(name, key, "moved to extra", "def-to-extra")
             else:
-                changes.setdefault(name, {}).setdefault(key, ["removed from def"])
-        for key in (key for key in now_def if key not in was_def):
-            changes.setdefault(name, {}).setdefault(key, ["added to def"])
-
-    return findings, [
-        ChangedOp(*name, [f"{describe(key)} {text}" for key in items for text in items[key]], uses(name))
-        for name, items in sorted(changes.items())
-    ]
+                yield _Change(name, key, "removed from def")
+        yield from (_Change(name, key, "added to def") for key in now_def if key not in was_def)
 
 
 def _def_before(data: bytes | None, path: Path, name: Name) -> Sequence[Key]:
@@ -137,7 +138,7 @@ def _schema_changes(old: History, new: History) -> Iterator[tuple[Key, str, str]
 
 def _source_at(revision: Revision, file: Path) -> Snapshot | None:
     """None if the revision has no such file. A YAML file comes with the others of its folder."""
-    relative = revision.relative(file)
+    relative = revision.former_path(file)
     if relative is None:
         return None
     is_yaml = relative.suffix.lower() in (".yaml", ".yml")

@@ -146,7 +146,9 @@ class Gate:
         findings = [finding for finding in findings if finding.rule not in self._ignore]
         # These can give wrong numbers, and a CI service may show only the first few findings.
         findings.sort(key=lambda finding: finding.rule != "guard-ignores-item")
-        new = baseline.settle(findings)
+        if baseline.records:
+            baseline.record(findings, [*paths, *guards], bool(paths) and self._require_all)
+        new = [] if baseline.records else baseline.new(findings)
         fixable *= bool(new)
         return Outcome(new, len(checks), fixable, list(mended), passes, changed, len(findings) - len(new))
 

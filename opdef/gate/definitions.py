@@ -23,6 +23,10 @@ class Definition(NamedTuple):
         """The items that are known to change results, wherever they are filed."""
         return self.facts.must_be_def(self.op)
 
+    def matters(self, key: Key) -> bool:
+        """Whether a pass must account for the item."""
+        return key in self.def_items or key in self.reasons()
+
 
 class Definitions:
     def __init__(

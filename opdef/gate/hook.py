@@ -1,4 +1,4 @@
-"""What to check when a commit changes some files, most of which have nothing to do with OpDefs."""
+"""`--changed`: what to check after a commit, most of whose files have nothing to do with OpDefs."""
 
 import os
 import re
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from opdef.gate.layout import CPP_SUFFIXES, PASS_MARKS, ops_yaml_in, repository_of
+from opdef.gate.layout import CPP_SUFFIXES, PASS_MARKS, is_within, ops_yaml_in, repository_of
 from opdef.gate.revision import git
 from opdef.gate.sources import is_named_source
 from opdef.registry import current_registry
+from opdef.registry.folders import FACTS_FILE
 from opdef.registry.opdef_file import COMMENT, MAX_BYTES, SUFFIX
 
 _DEF_BLOCK = re.compile(r"\b(def|extra)\s*:?\s*[{<]\s*((inputs|outputs|attrs)\b|[}>])")
@@ -21,38 +22,35 @@ class Scope(NamedTuple):
     guards: Sequence[Path]
 
 
-def scope_of(changed: Sequence[Path], configured: Scope) -> Scope | None:
-    """None if no changed file matters. What the project has configured is checked whole."""
+def scope_of(changed: Sequence[Path], configured: Scope, inputs: Sequence[Path]) -> Scope | None:
+    """None if no changed file matters. What the project has configured is checked whole.
+
+    `inputs` are the other files that the findings depend on, such as snapshots and the baseline.
+    """
     passes = [path for path in changed if path.name.lower().endswith(CPP_SUFFIXES) and _is_pass(path)]
-    passes = [path for path in passes if not configured.guards or _is_within(path, configured.guards)]
+    passes = [path for path in passes if not configured.guards or is_within(path, configured.guards)]
     yaml = [found for path in changed if (found := _ops_yaml_of(path))]
-    source = (
-        [] if not configured.against or is_named_source(configured.against) else [Path(configured.against)]
-    )
-    schemas_changed = bool(yaml) or any(
-        path.resolve() == file.resolve() for path in changed for file in source
-    )
-    others = [path for path in changed if not path.name.lower().endswith((*CPP_SUFFIXES, ".yaml", ".json"))]
+    if configured.against and not is_named_source(configured.against):
+        inputs = [*inputs, Path(configured.against)]
+    read = {path.resolve() for path in inputs}
+    affects_all = bool(yaml) or any(path.resolve() in read or path.name == FACTS_FILE for path in changed)
+    others = [
+        path for path in changed if not path.name.lower().endswith((*CPP_SUFFIXES, ".yaml", ".json", ".toml"))
+    ]
     if configured.paths:
-        opdefs = [path for path in others if _is_within(path, configured.paths)]
+        opdefs = [path for path in others if is_within(path, configured.paths)]
     else:
         opdefs = list(filter(_is_opdef, others))
-    if not (passes or schemas_changed or opdefs):
+    if not (passes or affects_all or opdefs):
         return None
-    paths = configured.paths or list(
-        dict.fromkeys([*opdefs, *(_tracked() if passes or schemas_changed else ())])
-    )
+    paths = configured.paths or list(dict.fromkeys([*opdefs, *(_tracked() if passes or affects_all else ())]))
     guards = configured.guards or passes
     against = configured.against or next(map(str, yaml), None)
     return Scope(paths, against, guards) if paths or guards else None
 
 
-def _is_within(path: Path, places: Sequence[Path]) -> bool:
-    return any(path.resolve().is_relative_to(place.resolve()) for place in places)
-
-
 def _is_pass(path: Path) -> bool:
-    data = _start_of(path, -1)
+    data = _start_of(path, -1).replace(b"\0", b"")  # UTF-16 too
     return any(mark in data for mark in PASS_MARKS)
 
 

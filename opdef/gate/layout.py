@@ -1,10 +1,12 @@
 """Where things stand in a Paddle checkout, and in a git repository."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-CPP_SUFFIXES = (".cc", ".h", ".cpp", ".hpp", ".cxx", ".cu")
-PASS_MARKS = (b"AddOpCompat", b"SourcePattern", b"RewritePattern")  # a file with none holds no pass
+CPP_SUFFIXES = (".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
+# A file with none of these holds no pass.
+PASS_MARKS = (b"AddOpCompat", b"SourcePattern", b"DrrPatternContext", b"RewritePattern")
 YAML_FOLDERS = ("paddle/phi/ops/yaml", "paddle/phi/api/yaml", "")  # Paddle 3, Paddle 2, and a bare folder
 
 
@@ -27,10 +29,18 @@ def repository_of(path: Path) -> Path | None:
 def in_repository(path: str) -> Path:
     """A path as CI knows it: from the top of the repository, or else from the working folder."""
     here = Path.cwd()
-    # A file that is a link keeps its own name, which is the one in the repository.
-    full = Path(path).parent.resolve() / Path(path).name
+    full = real_path(Path(path))
     roots = filter(None, (repository_of(here), repository_of(full), here))
     return next((full.relative_to(root) for root in roots if full.is_relative_to(root)), full)
+
+
+def real_path(file: Path) -> Path:
+    """Absolute, through any linked folders. A file that is a link keeps its own name, as git knows it."""
+    return file.parent.resolve() / file.name
+
+
+def is_within(path: Path, places: Iterable[Path]) -> bool:
+    return any(path.resolve().is_relative_to(place.resolve()) for place in places)
 
 
 def _upwards(path: Path) -> list[Path]:

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from opdef.errors import InputError
@@ -42,21 +43,50 @@ class Revision:
             raise InputError(f"{root}: there is no revision {name!r}; {_advice(name, is_shallow)}") from None
         self._commit = found.decode().strip()
 
-    def relative(self, path: Path) -> Path | None:
-        """None for a path outside the repository."""
-        full = path.resolve()
-        return full.relative_to(self.root) if full.is_relative_to(self.root) else None
+    def former_path(self, file: Path) -> Path | None:
+        """Where a file stood at the revision, from the top of the repository. None if it is outside that."""
+        full = file.resolve()
+        if not full.is_relative_to(self.root):
+            return None
+        path = full.relative_to(self.root)
+        if path in self._files:
+            return path
+        # Git knows no rename of a file that is not staged yet, or is much changed. Its name then decides.
+        namesakes = [old for old in self._by_name.get(path.name, ()) if not (self.root / old).exists()]
+        return namesakes[0] if len(namesakes) == 1 else self._renames.get(path, path)
+
+    @cached_property
+    def _files(self) -> set[Path]:
+        return set(self._paths("ls-tree", "-r", "-z", "--name-only", self._commit))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        files: dict[str, list[Path]] = {}
+        for path in self._files:
+            files.setdefault(path.name, []).append(path)
+        return files
+
+    @cached_property
+    def _renames(self) -> dict[Path, Path]:
+        """The old path of each file that git sees as renamed."""
+        fields = self._paths("diff", "-M", "--diff-filter=R", "--name-status", "-z", self._commit, "--")
+        return dict(zip(fields[2::3], fields[1::3], strict=True))
+
+    def _paths(self, *command: str) -> list[Path]:
+        return [Path(os.fsdecode(name)) for name in git(self.root, *command).split(b"\0") if name]
 
     def read(self, paths: Iterable[Path]) -> dict[Path, bytes]:
-        """The files at and below these paths. All paths count from the top of the repository."""
-        names = [path.as_posix() for path in dict.fromkeys(paths)]
-        listed = git(self.root, "ls-tree", "-r", "-z", self._commit, "--", *names) if names else b""
+        """Those of these files that the revision has. Paths count from the top of the repository."""
+        wanted = set(paths)
+        folders = sorted({f"{path.parent.as_posix()}/" for path in wanted})
+        listed = git(self.root, "ls-tree", "-z", self._commit, "--", *folders) if folders else b""
         blobs = {}
         for entry in filter(None, listed.split(b"\0")):
             details, _, name = entry.partition(b"\t")
             mode, _, blob = details.split()
-            if mode.startswith(b"100"):  # neither a link nor a submodule
-                blobs[Path(os.fsdecode(name))] = blob
+            # Other modes are those of links, folders and submodules.
+            if mode.startswith(b"100") and (path := Path(os.fsdecode(name))) in wanted:
+                blobs[path] = blob
         data = git(self.root, "cat-file", "--batch", given=b"".join(blob + b"\n" for blob in blobs.values()))
         files, at = {}, 0
         for path in blobs:

@@ -1,4 +1,4 @@
-"""The rules that compare one parsed file with its op's schema. They know nothing of text."""
+"""The rules that compare one parsed file with its op's schema. They propose edits; `edits` applies them."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     guards: tuple[Path, ...] = ()
     base: str | None = None
     baseline: Path | None = None
+    file: Path | None = None  # the pyproject.toml; not a setting
 
 
 def find_settings() -> Settings:
@@ -38,11 +39,11 @@ def find_settings() -> Settings:
 def _parse(table: Any, path: Path) -> Settings:
     if not isinstance(table, dict):
         raise FileError(path, "tool.opdef must be a table")
-    known = [field.replace("_", "-") for field in Settings._fields]
-    values: dict[str, Any] = {}
+    known = [field.replace("_", "-") for field in Settings._fields if field != "file"]
+    values: dict[str, Any] = {"file": path}
     for key, value in table.items():
         field = key.replace("-", "_")
-        if field not in Settings._fields:
+        if key.replace("_", "-") not in known:
             raise FileError(path, f"[tool.opdef] has no setting {key!r}{did_you_mean(key, known)}")
         if field in ("require_all", "strict"):
             if not isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""All that the registry knows of an op's items, for people to read."""
+"""The table that `opdef show` prints: each item of an op, with its default and why it is def or extra."""
 
 from typing import Any, NamedTuple
 

@@ -71,7 +71,7 @@ def test_with_paddles_own_files_a_silent_guard_ignores_data_layout(check):
     ("calls", "rule", "words"),
     [
         ('\n.AddInput("x").End()', "guard-unknown-item", "skips every node; did you mean 'X'"),
-        ('\n.AddAttr("X").IsOptional().End()', "guard-unknown-item", "outdated node .* use AddInput"),
+        ('\n.AddAttr("X").IsOptional().End()', "guard-unknown-item", "another release.* use AddInput"),
         ('\n.AddInput("X").End()', "duplicate-item", "twice"),
     ],
 )
@@ -79,6 +79,14 @@ def test_a_wrong_name_is_reported_at_its_call(check, calls, rule, words):
     (finding,) = check(legacy_pass("relu", RELU + '.AddAttr("use_mkldnn").End()' + calls))
     assert (finding.rule, finding.line, finding.column) == (rule, 3, 2)
     assert re.search(words, finding.message)
+
+
+def test_a_second_guard_of_an_op_replaces_the_first_unless_they_are_alternatives(check):
+    short, whole = 'AddOpCompat(OpCompat("relu"));', f'AddOpCompat(OpCompat("relu")){RELU};'
+    assert [(f.rule, f.line) for f in check(f"P::P() {{ {short}\n{whole} }}")] == [("duplicate-item", 1)]
+    findings = check(f"P::P() {{ if (a) {short} else {whole} }}")
+    assert [finding.item for finding in findings] == ["X", "Out"]
+    assert "skips every node" in findings[0].message
 
 
 def test_a_guard_of_an_unknown_op_is_reported(check):
@@ -130,6 +138,7 @@ def test_any_spelling_of_a_chain_gives_the_same_finding(tmp_path_factory, chosen
         'OpCompat guard("relu"); AddOpCompat(std::move(guard));',
         f'AddOpCompat(OpCompat("relu")){RELU}\n#ifdef A\n.AddAttr("a").End()\n#endif\n;',
         'AddOpCompat(OpCompat("relu")).AddInput("X"',
+        'AddOpCompat(OpCompat("relu")).AddInput("\\x58");',
     ],
 )
 def test_a_guard_that_cannot_be_read_is_reported_with_its_place(check, body):
@@ -186,11 +195,72 @@ def test_only_the_branch_that_an_instance_takes_is_read(check):
     assert [finding.op for finding in check(drr_pass(source, "", members, created))] == ["mish"]
 
 
+BIND = 'attrs.emplace("approximate", pat.Attr("a"));'
+WITH_TABLE = 'std::map<std::string, Attribute> attrs; %s pat.Op("pd_op.gelu", attrs);'
+
+
 @pytest.mark.parametrize(
-    "source", ["pat.Op(ChooseOp());", 'pat.Op("pd_op.gelu", Attributes());', "AddActivation(&pat);"]
+    "source",
+    [
+        "pat.Op(ChooseOp());",
+        'pat.Op("pd_op.gelu", Attributes());',
+        "AddActivation(&pat);",
+        "AddBoth(pat, pat.ResultPattern());",
+        "ADD_ACTIVATION;",
+        'Elsewhere().Op("pd_op.gelu");',
+        WITH_TABLE % f"if (Ask()) {BIND}",
+        WITH_TABLE % f"switch (Ask()) {{ case 1: {BIND} }}",
+    ],
 )
 def test_a_pattern_that_cannot_be_read_is_reported(check, source):
-    assert [(f.rule, f.line) for f in check(drr_pass(source))] == [("pattern-unreadable", 5)]
+    findings = check(drr_pass(source + ' pat.Op("pd_op.relu");'))
+    assert [(f.rule, f.line) for f in findings] == [("pattern-unreadable", 5)]
+
+
+def test_an_attribute_that_both_branches_bind_is_bound(check):
+    assert check(drr_pass(WITH_TABLE % f"if (Ask()) {BIND} else {BIND}")) == []
+
+
+def test_a_rule_in_which_no_op_is_found_is_reported(check):
+    elsewhere = "struct Rule : DrrPatternBase { void operator()(DrrPatternContext *c) const { Build(c); } };"
+    assert check("struct Base { virtual void operator()(DrrPatternContext *c) const = 0; };") == []
+    for code in (drr_pass(""), elsewhere):
+        assert [finding.rule for finding in check(code)] == ["pattern-unreadable"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        '\n#if A\nstd::string op = "pd_op.gelu";\n#else\nstd::string op = "pd_op.mish";\n#endif\npat.Op(op);',
+        'std::string op; switch (k) { case 1: op = "pd_op.gelu"; break; '
+        'default: op = "pd_op.mish"; } pat.Op(op);',
+        'std::vector<std::string> ops = {"gelu"};\n#if A\nops = {"mish"};\n#endif\n'
+        'for (auto op : ops) pat.Op("pd_op." + op);',
+    ],
+)
+def test_every_alternative_of_a_directive_or_switch_is_read(check, source):
+    assert sorted(finding.op for finding in check(drr_pass(source))) == ["gelu", "mish"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("class Rule", "class IR_API Rule"),
+        ("class Rule", "struct TEST_API Rule final"),
+        ("pat = ctx->SourcePattern()", "pat{ctx->SourcePattern()}"),
+    ],
+)
+def test_any_spelling_of_a_pattern_gives_the_same_finding(check, old, new):
+    expected = check(drr_pass(GELU))
+    assert check(drr_pass(GELU).replace(old, new)) == expected != []
+
+
+def test_a_pir_op_that_keeps_its_old_names_is_checked(check):
+    assert ("pattern-ignores-item", "rnn", "is_bidirec") in brief(check(drr_pass('pat.Op("pd_op.rnn");')))
+
+
+def test_a_rewrite_pattern_whose_op_is_not_known_is_reported(check):
+    assert [f.rule for f in check("class R : public OpRewritePattern<Target> {};")] == ["pattern-unreadable"]
 
 
 def test_endless_and_deep_code_is_refused(check):
@@ -215,10 +285,12 @@ def test_show_and_diff_name_the_frameworks_passes(tmp_path, monkeypatch):
         template <typename T> class Any : public pir::OpRewritePattern<T> {};
         using ForConv = Any<paddle::dialect::Conv2dOp>;
         #define PATTERN(Name, Type) class Name : public pir::OpRewritePattern<Type> {};
-        PATTERN(Made, paddle::dialect::Conv2dOp)"""
-    write(tmp_path / "passes", "c.cc", code)
+        PATTERN(Made, paddle::dialect::Conv2dOp)
+        using Target = paddle::dialect::Conv2dOp; class IR_API Aliased : public OpRewritePattern<Target> {};
+        typedef pir::OpRewritePattern<dialect::Conv2dOp> Base; class Derived : public Base {};"""
+    write(tmp_path / "passes", "c.cuh", code)
     expected = {("a_pass", "passes/a.cc", 2), ("my_pir_pass", "passes/b.cc", 5)}
-    expected |= {("c", "passes/c.cc", line) for line in (1, 2, 4, 6)}
+    expected |= {("c", "passes/c.cuh", line) for line in (1, 2, 4, 6, 7, 8)}
 
     shown = json.loads(cli("show", "conv2d", "--guards", "passes", "--format", "json").stdout)
     assert {(use["name"], use["path"], use["line"]) for use in shown["framework_passes"]} == expected

@@ -134,12 +134,73 @@ def test_a_baseline_holds_back_old_findings_while_lines_move(repo, monkeypatch):
     assert len(found(status=1)) == 2
 
 
+def test_a_baseline_follows_a_renamed_file_but_not_a_copy(repo):
+    replace(repo / "passes/a.cc", '.AddAttr("groups").End()', "")
+    opdef("--baseline", "known.json")
+    (repo / "passes/a.cc").rename(repo / "passes/卷积 pass.cc")
+    assert found("--baseline", "known.json") == []
+    shutil.copy(repo / "passes/卷积 pass.cc", repo / "passes/copy.cc")
+    assert len(found("--baseline", "known.json", status=1)) == 1
+    opdef("--baseline", "known.json", "--update-baseline")
+    text = (repo / "known.json").read_text(encoding="utf-8")
+    assert "passes/卷积 pass.cc" in text
+    assert "a.cc" not in text
+
+
+def test_updating_a_baseline_from_some_files_keeps_what_it_says_of_the_rest(repo):
+    for name in ("a", "b"):
+        replace(repo / f"passes/{name}.cc", '.AddAttr("groups").End()', "")
+    opdef("--baseline", "known.json", "--require-all")
+    write(repo / "passes", "a.cc", conv_pass("a_pass"))
+    opdef("--baseline", "known.json", "--update-baseline", "--guards", "passes/a.cc")
+    assert list(json.loads((repo / "known.json").read_text())["files"]) == ["(no file)", "passes/b.cc"]
+
+
+def test_the_base_revision_is_read_from_where_the_files_then_stood(repo):
+    moved = bundled_text("conv2d").replace(GROUPS, "") + f"extra {{\n{GROUPS}}}\n"
+    write(repo / "compat", "conv2d.pbtxt", moved)
+    git("commit", "-am", "second")
+    (repo / "compat").rename(repo / "算子 defs")
+    git("mv", "yaml", "schemas")
+    replace(repo / "schemas/ops.yaml", "align_corners=true", "align_corners=false")
+    assert found("算子 defs", "--against", "schemas", "--base", "HEAD") == [
+        ("changed-default", "schemas/ops.yaml", "align_corners")
+    ]
+
+
+def test_the_base_revision_of_a_renamed_snapshot_is_read_in_a_worktree(repo, tmp_path, monkeypatch):
+    assert cli("snapshot", "yaml", "-o", "old.json").exit_code == 0
+    for command in ("add .", "commit -m second", "worktree add ../other"):
+        git(*command.split())
+    monkeypatch.chdir(tmp_path / "other")
+    git("mv", "old.json", "new.json")
+    replace(
+        tmp_path / "other/new.json", '"groups","type":"INT","default":1', '"groups","type":"INT","default":2'
+    )
+    assert ("changed-default", "compat/conv2d.pbtxt", "groups") in found(
+        "--against", "new.json", "--base", "main"
+    )
+
+
+@pytest.mark.parametrize("path", ["acme.json", "known.json", "pyproject.toml", "compat/facts.toml"])
+def test_the_hook_fires_on_every_file_that_the_findings_depend_on(repo, path):
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    write(repo, "acme.json", '{"format": "opdef-snapshot", "version": 1, "ops": []}')
+    write(repo / "compat", "facts.toml", "version = 1")
+    replace(repo / "pyproject.toml", "guards", 'schemas = ["acme.json"]\nbaseline = "known.json"\nguards')
+    opdef("--update-baseline")
+    replace(repo / "passes/a.cc", '.AddAttr("groups").End()', "")
+    assert re.search(hook["files"], path)
+    assert found("--changed", "package.json") == []
+    assert found("--changed", path, status=1) == [("guard-missing-item", "passes/a.cc", "groups")]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "not a baseline"),
         ('{"format": "opdef-baseline", "version": 2}', "version 2 is unknown"),
-        ('{"format": "opdef-baseline", "version": 1, "findings": {"a": [1]}}', "list of strings"),
+        ('{"format": "opdef-baseline", "version": 1, "files": {"a": [1]}}', "list of strings"),
     ],
 )
 def test_a_bad_baseline_is_refused_and_kept(repo, text, cause):
@@ -150,7 +211,7 @@ def test_a_bad_baseline_is_refused_and_kept(repo, text, cause):
 
 def test_a_version_1_baseline_opens(tmp_path):
     text = '{"format": "opdef-baseline", "version": 1, '
-    text += '"findings": {"missing-item": ["ops/relu.pbtxt relu inputs:X"]}}'
+    text += '"files": {"ops/relu.pbtxt": ["missing-item relu inputs:X"]}}'
     write(tmp_path / "ops", "relu.pbtxt", 'type: "relu" def {}')
     assert [f.item for f in validate(tmp_path / "ops", baseline=write(tmp_path, "b.json", text))] == ["Out"]
 

@@ -83,9 +83,15 @@ def test_the_gate_catches_an_attribute_added_to_the_yaml(tmp_path):
     ids=range(6),
 )
 def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, cause):
-    write(tmp_path, "op_compat.yaml", "")
+    write(tmp_path, "op_compat.yaml", "- op : a")
     with pytest.raises(InputError, match=cause):
         load_source(write(tmp_path, "ops.yaml", text))
+
+
+def test_an_empty_op_compat_is_refused_as_it_would_rename_every_item(tmp_path):
+    write(tmp_path, "op_compat.yaml", "")
+    with pytest.raises(InputError, match=r"op_compat\.yaml: the file names no op"):
+        load_source(shutil.copy(YAML / "ops.yaml", tmp_path))
 
 
 @given(st.sampled_from(["ops.yaml", "op_compat.yaml"]), st.data())

@@ -1,12 +1,17 @@
-"""Reading Paddle's declarative rewrite rules (DRR): the ops that each matches, binds and replaces."""
+"""Reading Paddle's declarative rewrite rules (DRR): the ops that each matches, binds and replaces.
 
+A rule is a C++ class whose `operator()` builds a source pattern, to be matched, and a result pattern, to put
+in its place. The reader runs that method in the interpreter, and notes each `Op` and `Tensor` that it builds.
+"""
+
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tree_sitter import Node
 
-from opdef.gate.cpp.interpreter import UNKNOWN, Interpreter, OneOf, Scope, choices, either
+from opdef.gate.cpp.interpreter import UNKNOWN, Interpreter, Maybe, Scope, choices, either
 from opdef.gate.cpp.pir_names import op_of_class
 from opdef.gate.cpp.source import (
     Source,
@@ -21,6 +26,9 @@ from opdef.gate.cpp.source import (
 )
 
 SOURCE, RESULT = object(), object()  # the two halves of a rule
+_ADDS_OP = re.compile(r"(\.|->)\s*Op\s*\(")
+_RULE_HEAD = re.compile(r"[^{;(]*\boperator\s*\(\s*\)\s*\([^{;]*DrrPatternContext[^{;]*\{")
+_MACRO = re.compile(r"[A-Z][A-Z\d_]+\b")
 
 
 class Matched(NamedTuple):
@@ -64,6 +72,10 @@ def read_drr(source: Source) -> Iterator[Matched | Unreadable]:
                 rules[function.start_byte] = function
             else:
                 yield Unreadable(offset, "the code around it does not parse")
+    for offset, node in source.occurrences("DrrPatternContext"):
+        code = text(_function_around(node))
+        if _RULE_HEAD.match(code) and "SourcePattern" not in code:
+            yield Unreadable(offset, "its source pattern is built elsewhere")
     if not rules:
         return
     reader = _Reader(source)
@@ -89,25 +101,34 @@ class _Reader(Interpreter):
         self._ops: list[_Op] = []
         self._calls: list[_Call] = []
         self._forwarded: list[_Tensor] = []  # what the result passes on with `Assign`
+        self._doubts: list[Unreadable] = []  # places that may add an op which was not seen
 
     def read(self, function: Node) -> Iterator[Matched | Unreadable]:
         rule = enclosing_class(function.children[-1]) or last_name(function.child_by_field_name("declarator"))
         self.steps = 0
         outside = self._prepare()
         instances: list[list[Any] | None] = [*self._created.get(rule, ())]
+        unnamed = "the op's name is not known from this file" + f", which has no Create<{rule}>" * (
+            not instances
+        )
         for arguments in instances or [None]:
             self._ops, self._calls, self._forwarded = [], [], []
+            self._doubts = []
             self.run(function.child_by_field_name("body"), self._instance(rule, arguments, dict(outside)))
+            yield from self._doubts
             kept = self._kept()
-            for op in (op for op in self._ops if op.half is SOURCE):
+            ops = [op for op in self._ops if op.half is SOURCE]
+            if not ops and not self._doubts:
+                yield Unreadable(function.start_byte, "no op of its source pattern was found")
+            for op in ops:
                 calls = [call for call in self._calls if call.op is op]
                 replaced = not calls or not kept.issuperset(calls)
                 for name in choices(op.names):
                     if isinstance(name, str):
                         yield Matched(rule, name, op.node.start_byte, op.bound, replaced)
                     else:
-                        yield Unreadable(op.node.start_byte, "the op's name is not known from this file")
-                if op.bound is None:
+                        yield Unreadable(op.node.start_byte, unnamed)
+                if op.bound is None and any(isinstance(name, str) for name in choices(op.names)):
                     yield Unreadable(op.node.start_byte, "the op's attributes are not known from this file")
 
     def _prepare(self) -> Scope:
@@ -154,7 +175,13 @@ class _Reader(Interpreter):
         return scope
 
     def run(self, node: Node | None, scope: Scope) -> Any:
-        if node and node.type == "lambda_expression" and ".Op(" in text(node):
+        if node and node.is_error and _ADDS_OP.search(text(node)):
+            self._doubts.append(
+                Unreadable(node.start_byte, "a directive, a macro or a syntax error interrupts it")
+            )
+        elif node and node.type == "expression_statement" and _MACRO.match(text(node)):
+            self._check_macro(node)
+        elif node and node.type == "lambda_expression" and _ADDS_OP.search(text(node)):
             # It builds part of the pattern, unlike a constraint.
             declarator = node.child_by_field_name("declarator")
             parameters = parts(declarator and declarator.child_by_field_name("parameters"))
@@ -163,6 +190,14 @@ class _Reader(Interpreter):
             }
             return super().run(node.child_by_field_name("body"), inner)
         return super().run(node, scope)
+
+    def _check_macro(self, statement: Node) -> None:
+        """Macros are not expanded. One that stands alone, or whose text has an op, may add ops."""
+        name = re.split(r"\W", text(statement))[0]
+        macros = (node.parent for _, node in self._source.occurrences(name) if node.parent)
+        has_op = any(m.type.startswith("preproc_") and _ADDS_OP.search(text(m)) for m in macros)
+        if has_op or text(statement).rstrip("; ") == name:
+            self._doubts.append(Unreadable(statement.start_byte, f"the macro {name} may build a part of it"))
 
     def call(self, node: Node, name: str, receiver: Any, arguments: list[Any], scope: Scope) -> Any:
         function = node.children[0]
@@ -173,7 +208,11 @@ class _Reader(Interpreter):
                 self._ops.append(_Op(receiver, node, arguments[0], _keys(arguments[1:])))
                 return self._ops[-1]
             return _Tensor(arguments[0]) if name == "Tensor" and arguments else UNKNOWN
-        if name == "Assign" and isinstance(receiver, _Tensor):
+        if name == "Op" and receiver is not None and arguments:
+            self._doubts.append(
+                Unreadable(node.start_byte, "the pattern that this op belongs to is not known")
+            )
+        elif name == "Assign" and isinstance(receiver, _Tensor):
             self._forwarded += _tensors(arguments)
         elif name == "name" and len(scopes := text(function).split("::")) > 1:
             return op_of_class("::".join(scopes[:-1])) or UNKNOWN
@@ -183,10 +222,10 @@ class _Reader(Interpreter):
             ops := [f for f in choices(self.run(function, scope)) if isinstance(f, _Op)]
         ):
             return either(self._apply(op, arguments) for op in ops)
-        if any(argument is SOURCE for argument in arguments) and not any(
-            argument is RESULT for argument in arguments
-        ):
-            raise Unreadable(node.start_byte, f"{name} builds a part of it elsewhere")
+        if any(argument is SOURCE for argument in arguments):
+            if name in ("move", "ref"):
+                return SOURCE
+            self._doubts.append(Unreadable(node.start_byte, f"{name} may build a part of it elsewhere"))
         if receiver is None and name not in ("move", "make_pair", "pair"):
             for table in (argument for argument in arguments if isinstance(argument, list)):
                 table.append(UNKNOWN)  # the function may add to it
@@ -234,15 +273,15 @@ def _tensors(value: Any) -> list[_Tensor]:
 
 
 def _keys(tables: list[Any]) -> frozenset[str] | None:
-    """The names in `{{"axis", pat.Attr("axis")}, ...}`."""
-    names: set[Any] = set()
+    """The names in `{{"axis", pat.Attr("axis")}, ...}`. None if they depend on what is not known."""
+    found = set()
     for table in (choice for given in tables for choice in choices(given)):
         if isinstance(table, list) and len(table) == 1 and isinstance(table[0], list):
             table = table[0] if all(isinstance(row, list) for row in table[0]) else table  # doubled braces
         if not isinstance(table, list) or not all(isinstance(row, list) and row for row in table):
             return None
-        keys = choices(either(row[0] for row in table) if table else OneOf(()))
-        if not all(isinstance(key, str) for key in keys):
+        if not all(isinstance(row[0], str) for row in table):
             return None
-        names.update(keys)
-    return frozenset(names)
+        found.add(frozenset(row[0] for row in table))
+        found.add(frozenset(row[0] for row in table if not isinstance(row, Maybe)))
+    return None if len(found) > 1 else next(iter(found), frozenset())

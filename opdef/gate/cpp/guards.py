@@ -35,6 +35,7 @@ class CppGuard(NamedTuple):
     pass_name: str
     place: Place
     mentions: list[Mention]
+    block: int  # the offset of the braces, or the branch, that it stands in
 
 
 def read_guards(source: Source) -> Iterator[CppGuard | Unreadable]:
@@ -60,7 +61,7 @@ def _guard(source: Source, offset: int, name: Node) -> CppGuard:
         raise Unreadable(offset, "a macro builds it")
     call = next((outer for outer in ancestors(name) if outer.type == "call_expression"), None)
     if call is None or last_name(call.child_by_field_name("function")) != "AddOpCompat":
-        raise Unreadable(offset, "the code around it does not parse")
+        raise Unreadable(offset, "AddOpCompat is not called here, or the code around it does not parse")
     op = _op_name(call)
     mentions: list[Mention] = []
     while call.parent and call.parent.type == "field_expression":
@@ -85,7 +86,10 @@ def _guard(source: Source, offset: int, name: Node) -> CppGuard:
         raise Unreadable(offset, "its result is kept or passed on, so other code may add to it")
     if statement.is_error or any(map(_interrupts, statement.children)):
         raise Unreadable(call.end_byte, "a directive, a macro or a syntax error interrupts it")
-    return CppGuard(op, source.pass_of(enclosing_class(name)), source.place(offset), mentions)
+    around = statement.parent
+    block = around if around and around.type == "compound_statement" else statement
+    pass_name = source.pass_of(enclosing_class(name))
+    return CppGuard(op, pass_name, source.place(offset), mentions, block.start_byte)
 
 
 def _interrupts(node: Node) -> bool:
@@ -113,4 +117,4 @@ def _literal(call: Node, what: str) -> str:
         return _literal(arguments[0], what)
     if len(arguments) == 1 and (value := string_value(arguments[0])) is not None:
         return value
-    raise Unreadable((arguments or [call])[0].start_byte, f"{what} is not a string literal")
+    raise Unreadable((arguments or [call])[0].start_byte, f"{what} is not a plain string literal")

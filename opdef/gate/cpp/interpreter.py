@@ -1,11 +1,12 @@
 """Follows the strings, booleans and tables with which C++ code sets a pattern up.
 
 A value is a str, bool or int, a list (a map is a list of pairs), `OneOf` or `UNKNOWN`. Where a condition is
-unknown both branches run, so a table holds what either would add.
+unknown both branches run, so a table holds what either would add. A map's entry that only
+one of them adds is a `Maybe`.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import eq, ge, gt, le, lt, ne
@@ -19,6 +20,8 @@ MAX_STEPS = 200_000  # for one rule
 MAX_LENGTH = 1000  # of a string or a `OneOf`
 
 _COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
+# Types for which `T x{value}` is that value, and not a table of one.
+_SINGLE = re.compile(r"\b(auto|string|bool|int|SourcePattern|ResultPattern|Op|Tensor)$")
 
 UNKNOWN: Any = object()
 Scope = dict[str, Any]
@@ -27,6 +30,10 @@ Scope = dict[str, Any]
 @dataclass(frozen=True)
 class OneOf:
     values: tuple[Any, ...]
+
+
+class Maybe(list[Any]):
+    """A key and its value, which the map may or may not hold."""
 
 
 def choices(value: Any) -> tuple[Any, ...]:
@@ -51,6 +58,10 @@ class Interpreter:
 
     def call(self, node: Node, name: str, receiver: Any, arguments: list[Any], scope: Scope) -> Any:
         """`receiver` is None unless the call is to a method."""
+        if isinstance(receiver, OneOf):
+            return either(
+                [Interpreter.call(self, node, name, one, arguments, scope) for one in receiver.values]
+            )
         if isinstance(receiver, list):
             if name in ("emplace", "try_emplace", "emplace_back", "insert", "insert_or_assign", "push_back"):
                 entry = arguments[0] if len(arguments) == 1 else arguments
@@ -67,8 +78,9 @@ class Interpreter:
     def assign(self, target: Node, value: Any, scope: Scope) -> None:
         if target.type == "subscript_expression":
             table, key = self._subscript(target, scope)
-            if isinstance(table, list):
-                table.append([key, value])
+            for one in choices(table):
+                if isinstance(one, list):
+                    one.append([key, value])
         elif target.type == "identifier" or text(target).startswith("this->"):
             scope[last_name(target)] = value
 
@@ -113,6 +125,9 @@ class Interpreter:
                 return _binary(text(field("operator")), *operands)
             case "conditional_expression" | "if_statement":
                 return self._branch(node, scope)
+            case "preproc_if" | "preproc_ifdef" | "preproc_elif" | "case_statement":
+                otherwise = field("alternative")
+                self._both([part for part in parts(node) if part != otherwise], [otherwise], scope)
             case "assignment_expression":
                 value = self.run(field("right"), scope)
                 self.assign(node.children[0], value if text(field("operator")) == "=" else UNKNOWN, scope)
@@ -146,6 +161,7 @@ class Interpreter:
         return self.run(node.children[0], scope), self.run(indices[0] if indices else None, scope)
 
     def _declare(self, node: Node, scope: Scope) -> None:
+        is_single = _SINGLE.search(text(node.child_by_field_name("type")))
         for declarator in node.children_by_field_name("declarator"):
             initial = declarator.child_by_field_name("value") or node.child_by_field_name("default_value")
             if initial is None:
@@ -155,6 +171,8 @@ class Interpreter:
                 value = self.run(initial, scope)
                 if initial.type == "argument_list":
                     value = value[0] if len(value) == 1 else UNKNOWN
+                elif initial.type == "initializer_list" and len(value) == 1 and is_single:
+                    value = value[0]
             scope[last_name(declarator)] = value
 
     def _branch(self, node: Node, scope: Scope) -> Any:
@@ -162,8 +180,19 @@ class Interpreter:
         branches = node.child_by_field_name("consequence"), node.child_by_field_name("alternative")
         if isinstance(condition, int):
             return self.run(branches[not condition], scope)
+        return self._both(branches[:1], branches[1:], scope)
+
+    def _both(self, first: Sequence[Node | None], second: Sequence[Node | None], scope: Scope) -> Any:
+        """Run two alternatives, and leave in `scope` what either would."""
         other = dict(scope)
-        results = self.run(branches[0], scope), self.run(branches[1], other)
+        values = (value for given in scope.values() for value in choices(given))
+        tables = list({id(table): table for table in values if isinstance(table, list)}.values())
+        starts = list(map(len, tables))
+        results = [self.run(node, scope) for node in first]
+        middles = list(map(len, tables))
+        results += [self.run(node, other) for node in second]
+        for table, start, middle in zip(tables, starts, middles, strict=True):
+            _mark_one_sided(table, start, middle)
         for name, value in other.items():
             if scope.setdefault(name, value) is not value:
                 scope[name] = either((scope[name], value))
@@ -172,11 +201,22 @@ class Interpreter:
     def _each(self, node: Node, scope: Scope) -> None:
         values = self.run(node.child_by_field_name("right"), scope)
         names = re.findall(r"\w+", text(node.child_by_field_name("declarator")))
-        for value in list(values) if isinstance(values, list) and values else [UNKNOWN]:
+        tables = [table if isinstance(table, list) else [UNKNOWN] for table in choices(values)]
+        for value in [value for table in tables for value in table] or [UNKNOWN]:
             scope.update(dict.fromkeys(names, UNKNOWN))
             with suppress(TypeError):
                 scope.update(zip(names, value if len(names) > 1 else [value], strict=False))
             self.run(node.child_by_field_name("body"), scope)
+
+
+def _mark_one_sided(table: list[Any], start: int, middle: int) -> None:
+    """One branch added `table[start:middle]`, and the other the rest."""
+
+    def sure(rows: list[Any]) -> set[str]:
+        return {row[0] for row in rows if type(row) is list and row and isinstance(row[0], str)}
+
+    both = sure(table[start:middle]) & sure(table[middle:])
+    table[start:] = [Maybe(row) if sure([row]) - both else row for row in table[start:]]
 
 
 def _lookup(table: Any, key: Any) -> Any:

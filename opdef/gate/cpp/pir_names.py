@@ -43,6 +43,8 @@ def counterpart(pir_name: str) -> Counterpart | None:
             names = form["legacy"]["names"]
             attributes = {names[attr]: attr for attr in form.get("attrs", ()) if attr in names}
             return Counterpart(form["legacy"]["type"], attributes)
+    if bundled.snapshot("paddle").get(PADDLE, name):  # the table gives no renaming, as for `rnn`
+        return Counterpart(name, {attr: attr for attr in (forms[0] or {}).get("attrs", ())})
     return None
 
 

@@ -8,9 +8,11 @@ from tree_sitter import Node
 from opdef.gate.cpp.drr import Matched
 from opdef.gate.cpp.pir_names import op_of_class
 from opdef.gate.cpp.source import (
+    ALIASES,
     CLASSES,
     Source,
     Unreadable,
+    alias_name,
     ancestors,
     enclosing_class,
     last_name,
@@ -27,13 +29,14 @@ def read_rewrite_patterns(source: Source) -> Iterator[Matched | Unreadable]:
         for offset, node in source.occurrences(base):
             if node.type == "preproc_arg" and base == "OpRewritePattern":
                 yield from _from_macro(source, offset, node)
-            elif _is_base_class(node) and (pattern := enclosing_class(node)):
+                continue
+            for pattern in _subclasses(source, node):
                 patterns.add(pattern)
                 for argument in template_arguments(node.parent)[:1]:
                     roots = list(_resolved(source, argument, set()))
                     yield from (Matched(pattern, op, at, None, False) for op, at in roots)
-                    if not roots and _template_of(argument):
-                        yield Unreadable(offset, "it is a template that this file gives no op")
+                    if not roots:
+                        yield Unreadable(offset, f"this file does not say which op {text(argument)} is")
     for test in ("dyn_cast", "isa") if patterns else ():
         for offset, node in source.occurrences(test):
             if (arguments := template_arguments(node.parent)) and (
@@ -43,12 +46,17 @@ def read_rewrite_patterns(source: Source) -> Iterator[Matched | Unreadable]:
                 yield from (Matched(str(owner), op, offset, None, False) for op in ops)
 
 
-def _is_base_class(node: Node) -> bool:
-    outer = (outer.type for outer in ancestors(node))
-    return (
-        next((t for t in outer if t not in ("template_type", "qualified_identifier")), "")
-        == "base_class_clause"
-    )
+def _subclasses(source: Source, base: Node) -> list[str]:
+    """The classes that derive from this use of a type, directly or through an alias of it."""
+
+    def user(node: Node) -> Node:
+        wrappers = ("template_type", "qualified_identifier", "type_descriptor")
+        return next((outer for outer in ancestors(node) if outer.type not in wrappers), node)
+
+    uses = [base]
+    if user(base).type in ALIASES:
+        uses = [node for _, node in source.occurrences(alias_name(user(base)))]
+    return [name for use in uses if user(use).type == "base_class_clause" and (name := enclosing_class(use))]
 
 
 def _template_of(argument: Node) -> tuple[str, int] | None:
@@ -66,7 +74,11 @@ def _resolved(source: Source, argument: Node, seen: set[tuple[str, int]]) -> Ite
     """The ops that a type stands for, each with the place that names it."""
     template = _template_of(argument)
     if template is None:
-        if op := op_of_class(text(argument)):
+        name = text(argument)
+        if name.isidentifier() and (name, -1) not in seen and (types := source.aliased(name)):
+            for type in types:
+                yield from _resolved(source, type, seen | {(name, -1)})
+        elif op := op_of_class(name):
             yield op, argument.start_byte
     elif template not in seen:
         seen.add(template)

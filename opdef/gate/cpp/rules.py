@@ -25,8 +25,14 @@ _STORAGE = {(op, name) for op in ("fill_constant", "full_int_array") for name in
 
 def check_passes(index: PassIndex, definitions: Definitions) -> list[Finding]:
     findings: list[Finding] = []
+    # Paddle keeps one guard for each op of a pass: the last to be added.
+    last = {(guard.place.path, guard.block, guard.op): guard for guard in index.guards}
     for guard in index.guards:
-        if definition := definitions.get(PADDLE, guard.op):
+        if (later := last[guard.place.path, guard.block, guard.op]) is not guard:
+            text = f"{guard.pass_name} guards {guard.op} again on line {later.place.line}, "
+            text += "so Paddle drops this guard; merge the two"
+            findings.append(Finding.of("duplicate-item", guard.op, None, guard.place, text))
+        elif definition := definitions.get(PADDLE, guard.op):
             findings += [*_left_out(guard, definition), *_named_wrongly(guard, definition)]
         else:
             remedy = did_you_mean(guard.op, definitions.types(PADDLE)) or "; give its schema with --schemas"
@@ -46,7 +52,7 @@ def check_passes(index: PassIndex, definitions: Definitions) -> list[Finding]:
 def _left_out(guard: CppGuard, definition: Definition) -> Iterator[Finding]:
     named, reasons = {mention.key for mention in guard.mentions}, definition.reasons()
     for key, item in definition.op.items().items():
-        if key in named or not (key in definition.def_items or key in reasons):
+        if key in named or not definition.matters(key):
             continue
         subject = f"{describe(key)} of {guard.op}"
         if key[0] == "attrs" and (key in definition.filed_extra or key[1] in definition.facts.framework_wide):
@@ -55,8 +61,10 @@ def _left_out(guard: CppGuard, definition: Definition) -> Iterator[Finding]:
             text += f"the guard leaves it out and Paddle {why}; add {_chain(item, default=False)}"
             yield Finding.of("guard-ignores-item", guard.op, key, guard.place, text)
             continue
-        if key[0] != "attrs":
+        if key[0] != "attrs" and item.optional:
             effect, remedy = "a node that has it", f"once the pass handles it, add {_chain(item)}"
+        elif key[0] != "attrs":
+            effect, remedy = "every node, as the op requires it", f"add {_chain(item)}"
         elif item.optional:
             effect, remedy = "a node where it is not the default", f"add {_chain(item)}"
         else:
@@ -97,18 +105,22 @@ def _named_wrongly(guard: CppGuard, definition: Definition) -> Iterator[Finding]
 
 def _effect(mention: Mention, definition: Definition) -> str:
     (kind, name), items = mention.key, definition.op.items()
-    effect = "so only an outdated node can have it" if mention.optional else "so Paddle skips every node"
+    effect = (
+        "so the call matters only for models of another release"
+        if mention.optional
+        else "so Paddle skips every node"
+    )
     if other := next((other for other in KINDS if (other, name) in items), None):
         return f"{effect}; it is an {NOUNS[other]}, so use {_ADDERS[other]}"
     return effect + (did_you_mean(name, (known for of, known in items if of == kind)) or "; remove the call")
 
 
 def _unbound(pattern: PatternOp, definition: Definition) -> Iterator[Finding]:
-    matched, reasons = pattern.matched, definition.reasons()
+    matched = pattern.matched
     if not matched.replaced or matched.bound is None:
         return
     for key in definition.op.items():
-        if key[0] != "attrs" or not (key in definition.def_items or key in reasons):
+        if key[0] != "attrs" or not definition.matters(key):
             continue
         name = pir_attribute(pattern.op, key[1])
         if name is None or name in matched.bound or (pattern.op.type, key[1]) in _STORAGE:

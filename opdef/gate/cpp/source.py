@@ -17,7 +17,12 @@ _CONDITIONAL_CONSTRAINTS = re.compile(
     rb"(?m)^[ \t]*+#[ \t]*+if.*+\n"
     rb"(?:[ \t]*+(?:\.Is(?!.*Add)[^;\n]*+|//.*+|#[ \t]*+el.*+)?\n)*+[ \t]*+#[ \t]*+endif"
 )
+# The macro in `class IR_API Name : Base`. With it, the grammar takes the class for a function.
+_EXPORT_MACRO = re.compile(
+    rb"\b((?:class|struct)[ \t]++)([A-Z][A-Z\d_]*+)(?=\s++(?!final\b)\w++\s*+(?:final\b|:(?!:)|\{))"
+)
 CLASSES = ("class_specifier", "struct_specifier")
+ALIASES = ("alias_declaration", "type_definition")
 
 
 class Place(NamedTuple):
@@ -55,6 +60,7 @@ class Source:
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self.data = path, data
         code = _CONDITIONAL_CONSTRAINTS.sub(lambda group: _without_directives(group[0]), data)
+        code = _EXPORT_MACRO.sub(lambda head: head[1] + b" " * len(head[2]), code)
         self.root = Parser(_language()).parse(code).root_node
         self._line_starts = [0, *(end.end() for end in re.finditer(b"\n", data))]
 
@@ -69,6 +75,12 @@ class Source:
             node = self.root.descendant_for_byte_range(*found.span())
             if node and node.type not in ("comment", "string_content", "raw_string_content"):
                 yield found.start(), node
+
+    def aliased(self, name: str) -> list[Node]:
+        """The types that a `using` or `typedef` of this file gives that name."""
+        declared = (node.parent for _, node in self.occurrences(name) if node.parent)
+        aliases = (one for one in declared if one.type in ALIASES and alias_name(one) == name)
+        return [type for alias in aliases if (type := alias.child_by_field_name("type"))]
 
     def pass_of(self, class_name: str | None) -> str:
         """The name under which the pass that is, or uses, this class is registered. Else the file's name."""
@@ -108,6 +120,10 @@ def last_name(node: Node | None) -> str:
     return text(node)
 
 
+def alias_name(alias: Node) -> str:
+    return text(alias.child_by_field_name("name") or alias.child_by_field_name("declarator"))
+
+
 def template_arguments(node: Node | None) -> list[Node]:
     """Those of the last name in `a::B<X, Y>` or `a.f<X, Y>`."""
     while node and not node.type.startswith("template_"):
@@ -116,7 +132,10 @@ def template_arguments(node: Node | None) -> list[Node]:
 
 
 def string_value(node: Node) -> str | None:
+    """None unless the node is a string literal with no escapes."""
     if node.type in ("string_literal", "raw_string_literal"):
+        if any(part.type == "escape_sequence" for part in node.named_children):
+            return None
         return "".join(text(part) for part in node.named_children if part.type != "raw_string_delimiter")
     if node.type == "concatenated_string":
         pieces = list(map(string_value, parts(node)))

@@ -1,5 +1,6 @@
 """Schemas of the frameworks in this Python environment."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +16,11 @@ _ONNX_ATTR_TYPES = {
     "GRAPH": "BLOCK", "GRAPHS": "BLOCKS",
     "TENSOR": "VAR", "SPARSE_TENSOR": "VAR", "TYPE_PROTO": "VAR",
     "TENSORS": "VARS", "SPARSE_TENSORS": "VARS", "TYPE_PROTOS": "VARS",
+}  # fmt: skip
+# Where NumPy's name is not ONNX's. Older releases of onnx give wrong ones for the narrow types.
+_NUMPY_NAMES = {
+    "float": "float32", "double": "float64", "string": "object", "float4e2m1": "float4_e2m1fn",
+    "float8e8m0": "float8_e8m0fnu", "float6e2m3": "float6_e2m3fn", "float6e3m2": "float6_e3m2fn",
 }  # fmt: skip
 
 
@@ -59,7 +65,7 @@ def onnxruntime() -> Snapshot:
 def _histories(op_schemas: Iterable[Any], newest: Mapping[str, int]) -> list[History]:
     versions: dict[tuple[str, str], list[Schema]] = {}
     for op in sorted(op_schemas, key=lambda op: op.since_version):
-        items = [*_slots("inputs", op.inputs, op.min_input), *_slots("outputs", op.outputs, op.min_output)]
+        items = [*_slots(op, "inputs", op.min_input), *_slots(op, "outputs", op.min_output)]
         items += [_attribute(op.attributes[name]) for name in sorted(op.attributes)]
         schema = Schema(op.since_version, {item.key: item for item in items}, {}, op.deprecated)
         versions.setdefault((op.domain, op.name), []).append(schema)
@@ -69,16 +75,19 @@ def _histories(op_schemas: Iterable[Any], newest: Mapping[str, int]) -> list[His
     ]
 
 
-def _slots(kind: Kind, parameters: list[Any], least: int) -> list[Item]:
+def _slots(op: Any, kind: Kind, least: int) -> list[Item]:
+    allowed = {one.type_param_str: one.allowed_type_strs for one in op.type_constraints}
     items: list[Item] = []
-    for index, parameter in enumerate(parameters):
+    for index, parameter in enumerate(getattr(op, kind)):
         # Slots go by name, so one that a schema leaves unnamed, or names twice, takes its position.
         name = parameter.name
         if not name or any(item.name == name for item in items):
             name += str(index)
         variadic = parameter.option.name == "Variadic"
         optional = parameter.option.name == "Optional" or (variadic and index >= least)
-        items.append(Item(kind, name, optional=optional, variadic=variadic, dtypes=_dtypes(parameter.types)))
+        type_name = getattr(parameter, "type_str", None) or parameter.typeStr  # onnx's, or onnxruntime's
+        dtypes = _dtypes(allowed.get(type_name, [type_name]))
+        items.append(Item(kind, name, optional=optional, variadic=variadic, dtypes=dtypes))
     return items
 
 
@@ -87,8 +96,8 @@ def _dtypes(types: Iterable[str]) -> tuple[str, ...]:
 
     codes = onnx.TensorProto.DataType
     elements = [name[len("tensor(") : -1].upper() for name in types if name.startswith("tensor(")]
-    known = sorted(codes.Value(element) for element in set(elements) & set(codes.keys()))
-    return tuple(onnx.helper.tensor_dtype_to_np_dtype(code).name for code in known)
+    known = [name.lower() for name in sorted(set(elements) & set(codes.keys()), key=codes.Value)]
+    return tuple(_NUMPY_NAMES.get(name) or re.sub(r"^(float\d)e", r"\1_e", name) for name in known)
 
 
 def _attribute(attribute: Any) -> Item:

@@ -34,7 +34,8 @@ def read(path: Path) -> Snapshot:
     folder = main.parent
     if not (folder / "op_compat.yaml").exists():
         raise InputError(f"{main}: op_compat.yaml must stand beside it, since that gives the OpProto's names")
-    compats = _compats(folder / "op_compat.yaml")
+    if not (compats := _compats(folder / "op_compat.yaml")):
+        raise FileError(folder / "op_compat.yaml", "the file names no op; restore it, or name another source")
     versions = {
         record["op"]: len(record.get("version", ())) for record in _if_any(folder / "op_version.yaml")
     }
