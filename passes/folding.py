@@ -23,6 +23,9 @@ def _chain(node: Node, known: dict[Any, Any], depth: int = 0) -> list[Node] | No
     # Engines look for the quantising ops to choose integer kernels, so folding one undoes the quantisation.
     if node.has("quantize", "dequantize"):
         return None
+    # How long strings are is known only once they are computed, so no chain can be bounded in advance.
+    if depth and any(value.meta.dtype == object for value in node.output_values):
+        return None
     chain: dict[Node, None] = {}
     for value in node.input_values:
         source = value.producer

@@ -21,6 +21,7 @@ from opdef.rewrite.scope import Scope
 from opdef.rewrite.value_constraints import RUN_TIME, equal, plain
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
 from opdef.runtime import evaluate_nodes, has_kernel
+from opdef.runtime.errors import Aborted
 
 
 class Builder:
@@ -118,15 +119,18 @@ class Builder:
 
         `after` lists nodes to run first, in order, whose results it may read too.
         """
-        nodes, failures = [*after, view.node], self._scope.workspace.failures
+        workspace = self._scope.workspace
+        nodes, failures = [*after, view.node], workspace.failures
         outputs = [value for value in view.node.output_values if value.users]
         # A failure can cost seconds, so it is not repeated.
         if not any(node in failures for node in nodes):
             try:
-                arrays = evaluate_nodes(nodes, outputs, self._model)
+                arrays = evaluate_nodes(nodes, outputs, self._model, seconds=workspace.fold_seconds)
                 return {value: one for value, one in zip(outputs, arrays, strict=True) if one is not None}
             except OpdefError as error:
                 failures[view.node] = str(error)
+                if isinstance(error, Aborted):
+                    workspace.fold_seconds = max(workspace.fold_seconds / 2, 0.1)
         raise Refuse(f"it cannot be run: {next(failures[node] for node in nodes if node in failures)}")
 
     def _version(self, op: Op) -> int | None:

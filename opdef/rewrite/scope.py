@@ -24,6 +24,7 @@ class Workspace:
         self.stale: set[Node] = set()
         # Nodes that could not be evaluated, with the reasons.
         self.failures: dict[Node, str] = {}
+        self.fold_seconds = 2.0  # of CPU time for one evaluation; less after each that ran out
         self._taken = {value.name for value in model.graph.values()} | set(model.output_names)
         self._numbers = itertools.count()
         self.start_sweep()
