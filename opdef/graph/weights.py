@@ -26,41 +26,69 @@ _MIN_STORED_BYTES = 4096
 _PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4": 4, "float6": 6}
 
 
+class _Identity(NamedTuple):
+    """A file as it was when its model was loaded."""
+
+    path: Path
+    status: os.stat_result
+
+    def check(self, is_open: bool) -> None:
+        """An open file outlives its renaming or removal, but shows any write to it."""
+        try:
+            now = self.path.stat()
+        except OSError:
+            now = None
+        if now is None or not os.path.samestat(now, self.status):
+            is_intact = is_open
+        else:
+            is_intact = (now.st_size, now.st_mtime_ns) == (self.status.st_size, self.status.st_mtime_ns)
+        if not is_intact:
+            raise InputError(f"{self.path}: the file changed after its model was loaded; load it again")
+
+
+class _Mapping(mmap.mmap):
+    identity: _Identity
+
+    def release(self, offset: int, size: int) -> None:
+        start = offset - offset % _RELEASE_UNIT
+        if hasattr(mmap, "MADV_DONTNEED") and start < len(self):
+            end = offset + size + -(offset + size) % _RELEASE_UNIT
+            self.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
 class DataFile:
     """A file that holds weights. It is "read" whole, kept "mapped", or "reopened" for each use."""
 
     def __init__(self, path: Path, mode: Literal["read", "mapped", "reopened"] | None = None) -> None:
         self.path = Path(os.path.realpath(path))
         with path.open("rb") as stream:
-            self._status = os.fstat(stream.fileno())
-            self.mode = mode or ("read" if self._status.st_size < MAP_FROM_BYTES else "mapped")
-            self.content: bytes | mmap.mmap = b""
+            self._identity = _Identity(self.path, status := os.fstat(stream.fileno()))
+            self.mode = mode or ("read" if status.st_size < MAP_FROM_BYTES else "mapped")
+            self.content: bytes | _Mapping = b""
             if self.mode == "read":
                 self.content = stream.read()
             elif self.mode == "mapped":
-                self.content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        self.size = self._status.st_size if self.mode == "reopened" else len(self.content)
+                self.content = _Mapping(stream.fileno(), 0, access=mmap.ACCESS_READ)
+                self.content.identity = self._identity
+        self.size = status.st_size if self.mode == "reopened" else len(self.content)
 
     def view(self, offset: int, size: int) -> memoryview:
-        if self.mode != "read" and not self._is_intact():
-            raise InputError(f"{self.path}: the file changed after its model was loaded; load it again")
+        if self.mode != "read":
+            self._identity.check(self.mode == "mapped")
         if self.mode == "reopened":
             return np.fromfile(self.path, np.uint8, size, offset=offset).data
         return memoryview(self.content)[offset : offset + size]
 
     def release(self, offset: int = 0, size: int | None = None) -> None:
-        if isinstance(self.content, mmap.mmap):
-            _release(self.content, offset, self.size if size is None else size)
+        if isinstance(self.content, _Mapping):
+            self.content.release(offset, self.size if size is None else size)
 
-    def _is_intact(self) -> bool:
-        """A mapping outlives the renaming or removal of its file, but would show any write to it."""
-        try:
-            now = self.path.stat()
-        except OSError:
-            return self.mode == "mapped"
-        if not os.path.samestat(now, self._status):
-            return self.mode == "mapped"
-        return (now.st_size, now.st_mtime_ns) == (self._status.st_size, self._status.st_mtime_ns)
+    def read_whole(self) -> None:
+        """From now on, the file may change."""
+        if self.mode != "read":
+            content = bytes(self.view(0, self.size))
+            self.release()
+            self.content, self.mode = content, "read"
 
 
 class Stored(NamedTuple):
@@ -102,6 +130,7 @@ class Weight:
             return self._lend(self._source)
         if callable(self._source):
             self._source = self._source()
+        _check(self._source)
         if self._source.flags.writeable:
             self._source = self._source.view()
             self._source.flags.writeable = False
@@ -126,6 +155,14 @@ class Weight:
             self._digest = digest(self.array)
         return self._digest
 
+    def detach(self) -> None:
+        """Hold the data in memory, so that its file may be overwritten."""
+        if isinstance(self._source, Stored):
+            self._source.file.read_whole()
+            self._lent = None
+        elif isinstance(self._source, np.ndarray) and _mapping(self._source) is not None:
+            self._source = self.array.copy()
+
     def _lend(self, stored: Stored) -> Array:
         array = self._lent() if self._lent else None
         if array is None:
@@ -133,6 +170,8 @@ class Weight:
             array.flags.writeable = False
             self._lent = weakref.ref(array)
             weakref.finalize(array, stored.file.release, stored.offset, stored.size).atexit = False
+        else:
+            _check(array)
         return array
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -179,6 +218,7 @@ def chunks(array: Array) -> Iterator[memoryview]:
     """An array's bytes in row-major order, a few megabytes at a time. Releases mapped pages as it goes."""
     if not array.size:
         return
+    _check(array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES:
@@ -198,20 +238,22 @@ def chunks(array: Array) -> Iterator[memoryview]:
 
 def release(array: Array) -> None:
     """Take a mapped array's pages out of memory. It stays readable. Does nothing to any other array."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    # Only read-only mappings: releasing a page of the caller's copy-on-write one would undo their writes.
-    if isinstance(owner, mmap.mmap) and array.size and memoryview(owner).readonly:
+    if (mapping := _mapping(array)) is not None and array.size:
         low, high = np.lib.array_utils.byte_bounds(array)
-        _release(owner, low - np.frombuffer(owner, np.uint8).__array_interface__["data"][0], high - low)
+        mapping.release(low - np.frombuffer(mapping, np.uint8).__array_interface__["data"][0], high - low)
 
 
-def _release(mapping: mmap.mmap, offset: int, size: int) -> None:
-    start = offset - offset % _RELEASE_UNIT
-    if hasattr(mmap, "MADV_DONTNEED") and start < len(mapping):
-        end = offset + size + -(offset + size) % _RELEASE_UNIT
-        mapping.madvise(mmap.MADV_DONTNEED, start, end - start)
+def _check(array: Array) -> None:
+    if (mapping := _mapping(array)) is not None:
+        mapping.identity.check(is_open=True)
+
+
+def _mapping(array: Array) -> _Mapping | None:
+    """The mapped file that an array is a view of."""
+    owner: Any = array.base
+    while owner is not None and isinstance(owner, (np.ndarray, memoryview)):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if type(owner) is _Mapping else None
 
 
 def packed_bits(dtype: np.dtype[Any]) -> int | None:

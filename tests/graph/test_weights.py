@@ -81,7 +81,11 @@ def test_every_element_type_is_encoded_as_onnx_encodes_it(code):
     dtype = helper.tensor_dtype_to_np_dtype(code)
     for count in (0, 1, 6, 7):
         array = np.float32([1, -2, 0.5, 4, -1, 0.25, 3][:count])
-        array = (array if "float" in dtype.name and "e8m0" not in dtype.name else abs(array)).astype(dtype)
+        array = (
+            array
+            if "float" in dtype.name and "e8m0" not in dtype.name
+            else abs(array) % 2 + ("e8" in dtype.name)
+        ).astype(dtype)
         raw, listed = numpy_helper.from_array(array, "a"), helper.make_tensor("b", code, [count], array)
         assert bytes(tensors.to_raw(array)) == raw.raw_data
         for weight, tensor in zip(weights_of(holding(raw, listed)), (raw, listed), strict=True):
@@ -108,6 +112,25 @@ def test_a_file_that_is_overwritten_under_a_model_is_noticed(tmp_path, mapped):
     os.truncate(tmp_path / "m.onnx", 10)
     with pytest.raises(opdef.InputError, match=r"m\.onnx: the file changed after its model was loaded"):
         opdef.save(model, tmp_path / "out.onnx")
+
+
+def test_a_view_of_an_overwritten_file_is_noticed(tmp_path, mapped):
+    onnx.save(holding(numpy_helper.from_array(np.ones(9999, np.float32), "w")), tmp_path / "m.onnx")
+    view = Weight(weights_of(tmp_path / "m.onnx")[0].array.reshape(99, 101).T)
+    os.truncate(tmp_path / "m.onnx", 10)
+    with pytest.raises(opdef.InputError, match="the file changed"):
+        view.array.sum()
+
+
+def test_a_proto_can_be_saved_over_the_file_of_its_model(tmp_path, mapped):
+    data = np.arange(9999, dtype=np.float32)
+    onnx.save(holding(*(numpy_helper.from_array(data, name) for name in "ab")), path := tmp_path / "m.onnx")
+    original = opdef.load(path)
+    edited = original.copy()
+    edited.graph.weights.popitem()
+    onnx.save(edited.to_proto(), path)
+    for value in (*original.graph.weights, *edited.graph.weights):
+        np.testing.assert_array_equal(value.const, data)
 
 
 def test_a_file_for_each_of_many_tensors(tmp_path, mapped, monkeypatch):

@@ -39,6 +39,10 @@ _FALLBACK_OPSET = 16
 
 def to_proto(model: Model) -> ModelProto:
     """The model as a ModelProto, with all of its weights inside."""
+    # The caller may well save the result over the model's own file, and then go on using the model.
+    for value in model.graph.values():
+        if value.weight is not None:
+            value.weight.detach()
     return model_proto(model, fill_tensor)
 
 
