@@ -35,10 +35,6 @@ def _check_report(_: click.Context, __: click.Parameter, path: Path | None) -> P
     return path
 
 
-def read_inputs(paths: tuple[Path, ...]) -> tuple[Path, ...] | None:
-    return paths or None
-
-
 PATH = click.Path(path_type=Path)
 
 inputs_option = click.option(

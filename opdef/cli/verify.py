@@ -168,7 +168,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, complex | bytes):
         return repr(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def check_report(path: Path | None) -> None:
-    """The option checks the name itself."""

@@ -1,12 +1,12 @@
 """Random ops: handing one model's draws to the other, and comparing outputs that still vary by chance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opdef.difftest.compare import magnitudes, widened
-from opdef.equivalence.proof import Pair
+from opdef.equivalence.proof import Pair, Proof
 from opdef.graph import MetaTensor, Model, Node, Value
 from opdef.graph.conformance import is_random
 from opdef.graph.ir import reads
@@ -30,14 +30,17 @@ def random_outputs(model: Model) -> set[str]:
     return {n for n, value in zip(model.output_names, model.graph.outputs, strict=True) if value in reached}
 
 
-def shared_draws(matched: Iterable[Pair]) -> list[Pair]:
+def shared_draws(proof: Proof) -> list[Pair]:
     """The results of random ops that the prover found in both models."""
 
     def is_draw(value: Value) -> bool:
         node = value.producer
         return bool(value.users and value.meta.dtype is not None and node and not node.blocks and draws(node))
 
-    return [pair for pair in matched if all(map(is_draw, pair))]
+    unproved = {node for region in proof.regions for node in region.before}
+    return [
+        pair for pair in proof.matched if all(map(is_draw, pair)) and pair.before.producer not in unproved
+    ]
 
 
 def stand_in(number: int) -> str:

@@ -124,24 +124,19 @@ def _read_test_data(folder: Path, model: Model) -> dict[str, Any]:
     """A tensor that has no name of its own is the next input that has no default."""
     import onnx
     from google.protobuf.message import DecodeError
-    from onnx import numpy_helper
 
     inputs = [value for value in model.graph.inputs if not value.overridable]
     known, arrays = {value.name for value in model.graph.inputs}, {}
+    messages: dict[Any, Any] = {"sequence_type": onnx.SequenceProto, "optional_type": onnx.OptionalProto}
     for place, file in enumerate(_tensor_files(folder)):
         value = inputs[place] if place < len(inputs) else None
         declared = getattr(value and value.origin, "type", None)
         kind = declared.WhichOneof("value") if isinstance(declared, onnx.TypeProto) else None
-        message, convert = {
-            "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-            "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
-        }.get(kind or "", (onnx.TensorProto, numpy_helper.to_array))
+        message = messages.get(kind, onnx.TensorProto)
         try:
-            proto: Any = message.FromString(file.read_bytes())
-            if any(tensor.data_location == tensor.EXTERNAL for tensor in _tensors_in(proto)):
-                raise ValueError("its data is in another file")
+            proto = message.FromString(file.read_bytes())
             name = proto.name if proto.name in known or value is None else value.name
-            arrays[name or file.name] = convert(proto)  # type: ignore[operator]
+            arrays[name or file.name] = _held(proto)
         except OSError as error:
             raise InputError(f"{file}: cannot read: {error.strerror or error}") from None
         except (DecodeError, ValueError, TypeError, KeyError) as error:
@@ -149,11 +144,15 @@ def _read_test_data(folder: Path, model: Model) -> dict[str, Any]:
     return arrays
 
 
-def _tensors_in(message: Any) -> Iterator[Any]:
-    if hasattr(message, "data_location"):
-        yield message
-        return
-    for field, held in message.ListFields():
-        if field.message_type is not None:
-            for part in [held] if hasattr(held, "ListFields") else held:
-                yield from _tensors_in(part)
+def _held(proto: Any) -> Any:
+    """A tensor as an array, a sequence as a list, and an empty optional as None."""
+    from opdef.graph.onnx.tensors import to_array
+
+    if hasattr(proto, "data_location"):
+        if proto.data_location == proto.EXTERNAL:
+            raise ValueError("its data is in another file")
+        return to_array(proto)
+    if hasattr(proto, "tensor_values"):
+        return list(map(_held, proto.tensor_values))
+    fields = (field for field in ("tensor_value", "sequence_value") if proto.HasField(field))
+    return next((_held(getattr(proto, field)) for field in fields), None)

@@ -31,10 +31,11 @@ def _inputs(before: Model, after: Model) -> Iterator[Change]:
     olds, news = ({value.name: value for value in model.graph.inputs} for model in (before, after))
     lost = [value for name, value in olds.items() if name not in news]
     needed = _read_by(before, after.output_names) if lost else set()
+    frozen = _named([value.name for value in lost if value.overridable]) + " frozen"
     for value in lost:
         message = f"the second has lost the input '{value.name}'"
         if value.overridable:
-            yield Change("narrower", message, f"'{value.name}' is frozen")
+            yield Change("narrower", message, frozen)
         else:
             yield Change("broken" if value in needed else "narrower", message, f"'{value.name}' is not read")
     yield from (Change("broken", f"the second has gained the input '{n}'") for n in news if n not in olds)
@@ -69,7 +70,7 @@ def _same_default(old: Any, new: Any) -> bool:
 def _outputs(before: Model, after: Model) -> Iterator[Change]:
     olds, news = (dict(zip(m.output_names, m.declared_outputs(), strict=True)) for m in (before, after))
     inner = _by_name(before) if news.keys() - olds.keys() else {}
-    kept = "only " + ", ".join(f"'{name}'" for name in news) + (" is" if len(news) == 1 else " are") + " kept"
+    kept = f"only {_named(list(news))} kept"
     is_part = bool(news) and all(name in olds or name in inner for name in news)
     for verb, names, others in (("lost", olds, news), ("gained", news, olds)):
         for name in [name for name in names if name not in others]:
@@ -83,6 +84,12 @@ def _outputs(before: Model, after: Model) -> Iterator[Change]:
         if MetaTensor(None, old.dtype).conflicts(new):
             kind: Any = "precision" if _only_precision(MetaTensor(None, old.dtype), new) else "broken"
             yield Change(kind, f"output '{name}' is {new}, not {old}")
+
+
+def _named(names: list[str]) -> str:
+    """The subject of a sentence, with its verb."""
+    listed = ", ".join(f"'{name}'" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    return f"{listed} {'is' if len(names) == 1 else 'are'}"
 
 
 def _only_precision(old: MetaTensor, new: MetaTensor) -> bool:

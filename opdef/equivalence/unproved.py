@@ -35,7 +35,7 @@ class RegionSearch:
         self._ran: Mapping[str, Any] | None = None  # the first set that ran, with the draws of random ops
         self._adopt(proof)
         job.first.side.inferred, job.second.side.inferred  # noqa: B018 (regions need their dtypes)
-        self.tester = Tester(job.first, job.second, shared_draws(proof.matched))
+        self.tester = Tester(job.first, job.second, shared_draws(proof))
 
     def _adopt(self, proof: Proof) -> None:
         self.tests = [RegionTest(region, self.job.first, self.job.second) for region in proof.regions]

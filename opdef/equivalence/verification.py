@@ -242,15 +242,3 @@ def _save(found: Verification, path: str | os.PathLike[str]) -> None:
     else:
         write_arrays(found.inputs, path)
         found.notes.append(f"wrote the inputs on which they differ to {path}")
-
-
-def check(
-    before: Model,
-    after: Model,
-    inputs: Any,
-    *,
-    same_names: bool = False,
-    generate: bool = True,
-    **options: Any,
-) -> Verification:
-    return verify(before, after, inputs, only_inputs=not generate and inputs is not None, **options)

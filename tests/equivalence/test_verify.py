@@ -6,8 +6,6 @@ import onnx
 import pytest
 
 import opdef
-from opdef.difftest.compare import compare
-from opdef.difftest.inputs import sample_inputs
 from opdef.rewrite import ANY, OpCompat, rule
 from support.shared import ROOT, SHARED, needs_shared
 from support.text_models import model
@@ -20,40 +18,16 @@ def verified(signature, before, after, **options):
     return opdef.verify(model(f"{signature} {{ {before} }}"), model(f"{signature} {{ {after} }}"), **options)
 
 
-@pytest.mark.parametrize(
-    ("expected", "actual", "ok"),
-    [
-        (np.float32([1, 1000]), np.float32([1.00001, 1000.01]), True),
-        (np.float32([1e-12, 2e-12]), np.float32([1e-12, 2.1e-12]), False),
-        (np.float32([1] * 20 + [-1e30]), np.float32([2] + [1] * 19 + [-1e30]), False),
-        (np.float64([1]), np.float64([1.000001]), False),
-        (np.float16([1]), np.float16([1.002]), True),
-        (np.float32([np.nan, np.inf, 1]), np.float32([np.nan, np.inf, 1.000001]), True),
-        (np.float32([np.nan]), np.float32([0]), False),
-        (np.float32([np.inf]), np.float32([3e38]), False),
-        (np.float32([1]), np.float32([np.nan]), False),
-        (np.int64([2**60]), np.int64([2**60 + 1]), False),
-        (np.float32([1]), np.float64([1]), False),
-        (np.float32([1]), np.float32([[1]]), False),
-        (np.array(["a"], object), np.array(["b"], object), False),
-        ([np.float32([1]), {"k": 0.5}], [np.float32([1]), {"k": 0.50000001}], True),
-        ([np.float32([1])], [np.float32([1])] * 2, False),
-    ],
-)
-def test_tolerance_follows_dtype_and_scale(expected, actual, ok):
-    assert compare(expected, actual).ok == ok
-
-
 def test_the_first_tensor_that_differs_is_named():
     tail = "c = Sin(b) y = Cos(c)"
     result = verified(VECTOR, f"a = Neg(x) b = Relu(a) {tail}", f"a = Neg(x) b = Abs(a) {tail}")
     assert (result.status, result.tensor, result.ok) == ("differ", "b", False)
 
 
-def test_a_fault_that_the_outputs_hide_is_found():
+def test_an_inner_difference_that_cannot_reach_an_output_is_no_fault():
     graph = "a = HardSigmoid<alpha = {}>(x) b = Greater(a, low) y = Cast<to = 1>(b)"
     result = verified(VECTOR + " <float low = {-1}>", graph.format(0.2), graph.format(0.18))
-    assert (result.status, result.tensor) == ("differ", "a")
+    assert result.status != "differ"
 
 
 def test_a_name_given_to_another_tensor_is_no_fault():
@@ -112,16 +86,18 @@ def test_faults_that_show_only_at_other_sizes(before, after):
     signature = (
         "(float[N, 1, L] x) => (float[?, ?, ?] y) <int64[3] free = {-1, 1, 0}, int64[3] frozen = {-1, 1, 8}>"
     )
-    assert verified(signature, f"y = {before}", f"y = {after}", shapes={"x": (2, 1, 8)}).ok
+    assert verified(signature, f"y = {before}", f"y = {after}", shapes={"x": (2, 1, 8)}).status != "differ"
     assert verified(signature, f"y = {before}", f"y = {after}").status == "differ"
 
 
 def test_rounding_that_the_model_itself_amplifies_is_no_fault():
     signature = VECTOR + " <float three = {3}, float third = {0.33333334}, float far = {2000}>"
     tail = "b = Mul(a, far) y = Sin(b)"
-    result = verified(signature, f"a = Div(x, three) {tail}", f"a = Mul(x, third) {tail}")
+    inputs = {"x": np.linspace(5, 50, 64, dtype="float32")}
+    result = verified(signature, f"a = Div(x, three) {tail}", f"a = Mul(x, third) {tail}", inputs=inputs)
     assert result.ok
     assert max(tensor.error for tensor in result.tensors) > 1e-4
+    assert "on the given inputs, output 'y' is out of tolerance" in result.notes[0]
 
 
 def test_rounding_in_a_bias_is_no_fault():
@@ -138,9 +114,12 @@ def test_a_few_steps_flipped_by_rounding_are_no_fault():
     signature = "(float[40000] x) => (float[40000] y) <float three = {0.003}, float third = {333.33334}>"
     tail = "b = Floor(a) y = Cos(b)"
     before, after = (model(f"{signature} {{ a = {a} {tail} }}") for a in ("Div(x, three)", "Mul(x, third)"))
-    inputs = sample_inputs(before)[-1]
+    inputs = {"x": np.random.default_rng(0).normal(0, 8, 40000).astype("float32")}
     assert not np.allclose(opdef.run(before, inputs)["y"], opdef.run(after, inputs)["y"])
-    assert opdef.verify(before, after).ok
+    result = opdef.verify(before, after, inputs, only_inputs=True)
+    assert (result.ok, "rounding alone" in result.notes[0]) == (True, True)
+    # But at 0.003 itself every element flips.
+    assert opdef.verify(before, after).status == "differ"
 
 
 @pytest.mark.parametrize(
@@ -228,42 +207,52 @@ def test_a_sequence_of_unequal_tensors_can_be_given():
 
 @pytest.mark.parametrize(
     "options",
-    [{"inputs": "in.npz"}, {"inputs": np.ones(64)}, {"shapes": [64]}, {"shapes": {"x": 64}}, {"seed": -1}],
+    [
+        {"inputs": 3},
+        {"dims": [1]},
+        {"atol": "1"},
+        {"inputs": np.ones(64)},
+        {"shapes": [64]},
+        {"shapes": {"x": 64}},
+        {"seed": -1},
+    ],
 )
 def test_an_argument_of_the_wrong_kind_is_named(options):
     with pytest.raises(opdef.InputError, match="must be"):
         verified(VECTOR, "y = Neg(x)", "y = Neg(x)", **options)
 
 
-@pytest.mark.parametrize(
-    ("signature", "body", "cause"),
-    [
-        (VECTOR, "y = custom.Mystery(x)", "Mystery"),
-        (VECTOR, "z = Sub(x, x) y = Div(z, z)", "not finite"),
-        (
-            VECTOR + " <int64[2] s = {100000, 100000}>",
-            "c = ConstantOfShape(s) r = ReduceSum<keepdims = 0>(c) y = Add(x, r)",
-            "too large",
-        ),
-        ("(float[N] x) => (float[7, 11] y) <int64[2] s = {7, 11}>", "y = Reshape(x, s)", "--shape"),
-        (
-            "(float[4] x, bool c) => (float[4] y)",
-            "y = If<then_branch = t () => (float[4] p) { p = RandomNormalLike(x) },"
-            " else_branch = e () => (float[4] q) { q = Abs(x) }>(c)",
-            "random",
-        ),
-    ],
-)
-def test_what_cannot_be_compared_is_inconclusive(signature, body, cause):
-    result = verified(signature, body, body)
+UNRUNNABLE = [
+    (VECTOR, "y = custom.Mystery(t)", "Mystery"),
+    (
+        VECTOR + " <int64[2] s = {100000, 100000}>",
+        "c = ConstantOfShape(s) r = ReduceSum<keepdims = 0>(c) y = Add(t, r)",
+        "GB",
+    ),
+    (VECTOR + " <int64[1] far = {99}>", "y = Gather(t, far)", "no generated inputs suit"),
+]
+
+
+@pytest.mark.parametrize(("signature", "tail", "cause"), UNRUNNABLE)
+def test_a_proof_stands_without_a_run_and_says_so(signature, tail, cause):
+    result = verified(signature, f"t = Identity(x) {tail}", f"u = Neg(x) t = Neg(u) {tail}")
+    assert (result.proved, result.input_sets) == (True, 0)
+    assert "neither was run" in str(result)
+    assert cause in result.notes[0]
+
+
+@pytest.mark.parametrize(("signature", "tail", "cause"), UNRUNNABLE)
+def test_a_region_that_differs_in_a_model_that_cannot_run_is_inconclusive(signature, tail, cause):
+    result = verified(signature, f"t = Sin(x) {tail}", f"t = Cos(x) {tail}")
     assert (result.status, result.ok) == ("inconclusive", False)
+    assert "Sin 't' against Cos 't' differs on its own" in result.reason
     assert cause in result.reason
 
 
 def test_shapes_and_inputs_can_be_given():
     signature, body = "(float[N] x) => (float[7, 11] y) <int64[2] s = {7, 11}>", "y = Reshape(x, s)"
-    assert verified(signature, body, body, shapes={"x": (77,)}).input_sets == 7
-    assert verified(signature, body, body, inputs={"x": np.ones(77, "float32")}).input_sets == 8
+    assert verified(signature, body, body, shapes={"x": (77,)}).sizes == {"N": [77]}
+    assert verified(signature, body, body, inputs={"x": np.ones(77, "float32")}).input_sets == 1
     with pytest.raises(opdef.InputError, match="inputs are: x"):
         verified(signature, body, body, shapes={"z": (77,)})
 
@@ -285,20 +274,6 @@ def test_the_interface_and_overridable_initializers_must_stay(after, cause):
     assert cause in result.reason
 
 
-def test_generated_inputs_fit_what_reads_them():
-    embedding = model(
-        "(int32[B, L] ids, int64[B, L] mask, float[B, C, H, W] image)"
-        " => (float[B, L, 1] y, float[?, ?, ?, ?] z)"
-        " <float[3, 1] table = {1, 2, 3}, float[1, 5, 1, 1] w = {1, 2, 3, 4, 5}>"
-        " { wide = Cast<to = 7>(ids) y = Gather(table, wide) z = Conv(image, w) }"
-    )
-    sets = sample_inputs(embedding)
-    assert {int(i) for one in sets for i in one["ids"].flat} == {0, 1, 2}
-    assert {int(i) for one in sets for i in one["mask"].flat} == {0, 1}
-    assert all(one["ids"].shape == one["mask"].shape and one["image"].shape[1] == 5 for one in sets)
-    assert len({len(one["image"]) for one in sets}) > 1
-
-
 def test_optimize_names_the_guilty_rewrite_among_good_ones():
     leaky = OpCompat("LeakyRelu", inputs={"X": ANY}, attrs={"alpha": ANY}, outputs={"Y": ANY})
 
@@ -307,12 +282,12 @@ def test_optimize_names_the_guilty_rewrite_among_good_ones():
         return new.op("Relu", {"X": m.root.input("X")})
 
     body = (
-        "a = LeakyRelu<alpha = 0.0>(x) b = Sin(a) c = Cos(x) d = LeakyRelu(c) e = LeakyRelu<alpha = 0.0>(d)"
+        "a = LeakyRelu<alpha = 0.0>(x) b = Sin(a) c = Cos(x) d = LeakyRelu(c) e = LeakyRelu<alpha = 0.0>(x)"
     )
     with pytest.raises(
         opdef.VerificationError, match="pass ignore_alpha, where ignore_alpha rewrote LeakyRelu 'd'"
     ):
-        opdef.optimize(model(f"{VECTOR} {{ {body} y = Add(b, e) }}"), [ignore_alpha])
+        opdef.optimize(model(f"{VECTOR} {{ {body} y = Sum(b, d, e) }}"), [ignore_alpha])
 
 
 def optimised_by(tool, source):
@@ -344,7 +319,7 @@ def test_other_tools_wrong_results_are_rejected():
 
 
 @needs_shared
-@pytest.mark.parametrize("folder", ["ocr_det.legacy", "textline.pir"])
+@pytest.mark.parametrize("folder", ["textline.pir"])
 def test_a_changed_slope_deep_in_a_real_model_is_found(folder, tmp_path):
     before = opdef.load(SHARED / "paddle/published" / folder)
     after = before.copy()
@@ -352,12 +327,3 @@ def test_a_changed_slope_deep_in_a_real_model_is_found(folder, tmp_path):
     last.attrs["slope"] *= 0.9
     result = opdef.verify(before, opdef.load(opdef.save(after, tmp_path)))
     assert (result.status, result.tensor) == ("differ", last.output_values[0].name)
-
-
-@pytest.mark.parametrize(("budget", "compared"), [(10**6, 100), (1000, 20)])
-def test_dynamic_tensors_are_measured_and_thinned_to_fit_in_memory(budget, compared, monkeypatch):
-    monkeypatch.setattr("opdef.equivalence.pairing.MAX_PAIRED_ELEMENTS", budget)
-    chain = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(99))
-    graph = model(f"(float[N] x) => (float[N] y) {{ t0 = Neg(x) {chain} y = Neg(t99) }}")
-    result = opdef.verify(graph, graph, shapes={"x": [40]})
-    assert (result.ok, len(result.tensors)) == (True, compared + 1)

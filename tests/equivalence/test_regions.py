@@ -1,0 +1,172 @@
+"""Proofs, open regions and counterexamples, through `verify`."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import opdef
+from opdef.equivalence.search import aimed_inputs
+from support.shared import SHARED, needs_shared
+from support.text_models import cli, model, proto
+
+ROWS = "(float[N, 4] x) => (float[N, 4] y)"
+# Equal, but by no rule that the prover has.
+UNPROVED = "a = Sin(x) b = Cos(x) c = Mul(a, b) y = Add(c, c)", "d = Add(x, x) y = Sin(d)"
+
+
+def pair(signature, before, after):
+    return model(f"{signature} {{ {before} }}"), model(f"{signature} {{ {after} }}")
+
+
+def differs_in_onnxruntime(models, inputs):
+    first, second = (opdef.run(one, inputs, engine="onnxruntime") for one in models)
+    return any(
+        first[name].shape != second[name].shape or not np.allclose(first[name], second[name], 1e-4, 0, True)
+        for name in first
+    )
+
+
+def faults(kind):
+    return sorted(path.name for path in (SHARED / "faults" / kind).glob("*"))
+
+
+def files(kind, name):
+    return [next((SHARED / "faults" / kind / name).glob(f"{side}.*")) for side in ("before", "after")]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", faults("different"))
+def test_different_models_never_agree(name):
+    status = opdef.verify(*files("different", name)).status
+    assert status == ("inconclusive" if name == "before_plugin" else "differ")
+    if (inputs := SHARED / "faults/different" / name / "inputs.npz").exists():
+        assert opdef.verify(*files("different", name), inputs, only_inputs=True).status == "differ"
+
+
+@needs_shared
+@pytest.mark.parametrize("name", faults("equal"))
+def test_equal_models_never_differ(name):
+    assert opdef.verify(*files("equal", name)).status != "differ"
+
+
+def test_a_proof_takes_one_run_and_says_what_it_shows():
+    result = opdef.verify(*pair(ROWS, "a = Identity(x) y = Relu(a)", "y = Relu(x)"), require_proof=True)
+    assert (result.proved, result.basis, result.input_sets, result.regions) == (True, "identical", 1, [])
+    assert str(result) == (
+        "the models agree: proved identical for all inputs and sizes; both ran on 1 set of inputs (N 2)"
+    )
+
+
+def test_a_tested_result_names_its_region_and_never_says_proved():
+    result = opdef.verify(*pair(ROWS, *UNPROVED))
+    assert (result.ok, result.proved, result.basis) == (True, False, "tested")
+    assert [(region.outputs, region.status) for region in result.regions] == [(("y",), "passed")]
+    assert "Sin 'y'" in str(result)
+    assert "proved" not in str(result)
+    assert opdef.verify(*pair(ROWS, *UNPROVED), require_proof=True).status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "old", "new"),
+    [
+        pytest.param(
+            "(float[1] x) => (float[1] y) <float far = {-12345}, float a = {0.25}, float b = {0.26}>",
+            "l = Add(x, far) s = Sigmoid(l) k = Greater(s, {}) y = Cast<to = 1>(k)",
+            "a",
+            "b",
+            id="a narrow band far from the usual inputs",
+        ),
+        pytest.param(
+            "(float[1, T] x) => (float[1] y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] cut = {1500},"
+            " int64[1] all = {9223372036854775807}>",
+            "r = Relu(x) s = Slice(r, zero, {}, one) y = ReduceMean<axes = [1], keepdims = 0>(s)",
+            "all",
+            "cut",
+            id="a cut after a long sequence",
+        ),
+        pytest.param(
+            "(float[4] x, int64 mode) => (float[4] y) <int64 rare = {44100}>",
+            "t = {}(x) k = Equal(mode, rare) y = Where(k, t, x)",
+            "Sin",
+            "Cos",
+            id="a gate after the region",
+        ),
+        pytest.param(
+            "(float[3] x) => (float[3] y) <float two = {2}, float top = {510}>",
+            "d = Mul(x, two) k = {}(d, top) y = Cast<to = 1>(k)",
+            "Greater",
+            "GreaterOrEqual",
+            id="a tie after arithmetic",
+        ),
+    ],
+)
+def test_a_counterexample_is_found_and_reproduces(signature, body, old, new):
+    models = pair(signature, body.format(old), body.format(new))
+    result = opdef.verify(*models)
+    assert result.status == "differ"
+    assert differs_in_onnxruntime(models, result.inputs)
+
+
+def test_one_row_of_a_large_table_is_named_and_reached():
+    table = np.random.default_rng(0).standard_normal((30_000, 2)).astype("float32")
+    graph = proto("(int64[1, 3] ids) => (float[1, 3, 2] y) { e = Gather(table, ids) y = Tanh(e) }")
+    models = []
+    for value in (0.5, 0.75):
+        table[12_345, 1] = value
+        del graph.graph.initializer[:]
+        graph.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+        models.append(opdef.load(onnx.ModelProto.FromString(graph.SerializeToString())))
+    result = opdef.verify(*models)
+    assert (result.status, result.tensor) == ("differ", "e")
+    assert "'table'[12345, 1] is 0.5 before and 0.75 after" in result.reason
+    assert 12_345 in result.inputs["ids"]
+
+
+def test_a_difference_that_no_input_reaches_is_inconclusive_and_names_its_constant():
+    signature = ROWS + " <float a = {5}, float b = {6}>"
+    result = opdef.verify(*pair(signature, "s = Sin(x) y = Min(s, a)", "s = Sin(x) y = Min(s, b)"))
+    assert (result.status, result.regions[0].status) == ("inconclusive", "differs")
+    assert "5.0 before and 6.0 after" in result.reason
+
+
+def test_a_few_flips_of_bit_equal_operands_are_a_difference():
+    signature = "(float[5000] x) => (bool[5000] y) <float two = {2}, float top = {510}>"
+    models = pair(signature, *(f"d = Mul(x, two) y = {op}(d, top)" for op in ("Greater", "GreaterOrEqual")))
+    inputs = {"x": np.float32([255] + [1] * 4999)}
+    assert opdef.verify(*models, inputs, only_inputs=True).status == "differ"
+
+
+def test_given_inputs_whose_outputs_say_nothing_do_not_agree():
+    models = pair(ROWS, "y = Log(x)", "y = Sqrt(x)")
+    result = opdef.verify(*models, {"x": -np.ones((2, 4), "float32")}, only_inputs=True)
+    assert (result.status, "not finite" in result.reason) == ("inconclusive", True)
+
+
+def test_a_run_that_never_ends_is_inconclusive():
+    body = "b (int64 i, bool go, float[4] p) => (bool on, float[4] q) { on = Identity(go) q = Sin(p) }"
+    loop = model(f"(float[4] x, int64 n, bool c) => (float[4] y) {{ y = Loop<body = {body}>(n, c, x) }}")
+    result = opdef.verify(
+        loop, loop, {"x": np.ones(4, "float32"), "n": np.array(1 << 60), "c": np.array(True)}
+    )
+    assert (result.status, "loop iterations" in result.reason) == ("inconclusive", True)
+
+
+def test_inputs_are_aimed_only_at_what_is_unproved():
+    signature, like = ROWS + " <float top = {255}>", {"x": np.zeros((2, 4), "float32")}
+    before, after = pair(signature, "y = Min(x, top)", "y = Identity(x)")
+    assert next(aimed_inputs(before, after, like))["x"].max() > 255
+    assert not list(aimed_inputs(before, before, like))
+
+
+def test_the_command_saves_a_counterexample_and_requires_a_proof(tmp_path):
+    paths = [tmp_path / f"{name}.onnx" for name in "abc"]
+    for path, body in zip(paths, (*UNPROVED, "y = Sin(x)"), strict=True):
+        onnx.save(proto(f"{ROWS} {{ {body} }}"), path)
+    run = cli("verify", *paths[:2], "--require-proof", "--format", "json")
+    found = json.loads(run.stdout)
+    assert (run.exit_code, found["proved"], found["regions"][0]["after"][-1]["op"]) == (3, False, "Sin")
+    assert cli("verify", *paths[1:], "--counterexample", tmp_path / "bad.npz").exit_code == 1
+    assert differs_in_onnxruntime(map(opdef.load, paths[1:]), dict(np.load(tmp_path / "bad.npz")))
+    assert cli("verify", *paths[1:], "--counterexample", paths[0]).exit_code == 2
