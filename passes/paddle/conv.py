@@ -5,13 +5,15 @@ a batch_norm into the convolution itself, but an addition only in one form for e
 
     .pdmodel    a vector with axis=1
     PIR         the shape (1, C, 1, 1). Without oneDNN, that shape is slow for a batch above 1.
+
+So in PIR, with a dynamic batch, only a batch_norm is fast in both setups.
 """
 
 import numpy as np
 
 from opdef.graph.meta import Array
 from opdef.passes.common.affine import MAX_CANCELLATION, scale_weights
-from opdef.passes.common.constraints import WIDE
+from opdef.passes.common.constraints import CONSTANT, WIDE
 from opdef.passes.paddle.affine import (
     STORED_STATISTICS,
     Chain,
@@ -20,7 +22,7 @@ from opdef.passes.paddle.affine import (
     affine_of,
     batch_norm,
 )
-from opdef.passes.paddle.guards import scale, with_constant
+from opdef.passes.paddle.guards import FITS_X, scale, with_constant
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -216,12 +218,34 @@ def _with_bias_form(m: Match, new: Builder) -> Value:
     bias = _bias(m)
     if m.format == "pir":
         bias = bias.reshape(1, -1, *[1] * (_layer(m).const("Filter").ndim - 2))
-    return new.op(m.root.type, {"X": m.root.input("X"), "Y": bias}, {"axis": -1 if bias.ndim > 1 else 1})
+    return new.op(m.root.type, {"X": new.clone(_layer(m)), "Y": bias}, {"axis": -1 if bias.ndim > 1 else 1})
 
 
 @rule(biased, when=_has_a_faster_form)
 def reshape_conv_bias(m: Match, new: Builder) -> Value:
     return _with_bias_form(m, new)
+
+
+def _loses_its_fusion(m: Match) -> bool:
+    """Whether a .pdmodel's bias is going to PIR, where no shape suits it, and nothing more will fold."""
+    if m.model.format == "pir" or not _is_narrow(m) or "2d" not in _layer(m).type:
+        return False
+    folds = ("batch_norm", "affine_channel", "scale", "elementwise_add", "elementwise_mul")
+    later = (user for user in m.root.output().users if user.type in folds)
+    is_last = not any(
+        user.type == "scale" or any(one.is_const for one in user.input_values) for user in later
+    )
+    return is_last and not _bias_is_fast(m, _layer(m))
+
+
+@rule(biased.add_input("Y", CONSTANT & Const(dtype="float32") & FITS_X), when=_loses_its_fusion, rounds=True)
+def conv_bias_to_batch_norm(m: Match, new: Builder) -> Value:
+    bias = _bias(m)
+    ones, zeros = np.ones_like(bias), np.zeros_like(bias)
+    inputs = {"X": new.clone(_layer(m)), "Scale": ones, "Bias": bias, "Mean": zeros, "Variance": ones}
+    attrs = {"epsilon": 0.0, "is_test": True, "data_layout": "NCHW"}
+    outputs = dict.fromkeys(("Y", "MeanOut", "VarianceOut"), 1)
+    return new.node("batch_norm", inputs, attrs, outputs).outputs["Y"][0]
 
 
 @rule(biased, when=_is_narrow)
@@ -243,6 +267,7 @@ PASS = Pass(
         fold_conv_arithmetic,
         fold_scale_conv,
         reshape_conv_bias,
+        conv_bias_to_batch_norm,
     ],
     "Fold batch_norm, biases and scales into a convolution's filter and one bias.",
 )

@@ -4,7 +4,7 @@ import pytest
 import opdef
 from opdef.passes import builtin_passes, find_passes
 from opdef.rewrite import apply_passes
-from opdef.runtime.paddle_engine import PaddleSession
+from opdef.runtime.paddle.native import PaddleSession
 from support.paddle_models import legacy_model, op, to_pir, while_
 from support.paddle_oracle import run_in_paddle
 from support.paddle_rewrites import batch_norm, binary, normal, number, optimise, optimise_file, statistics
@@ -120,13 +120,27 @@ def test_a_batch_norm_folds_only_into_a_bias_that_is_fast_in_the_saved_format(
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("more", [[], [batch_norm("d", "y")]])
 @pytest.mark.parametrize("shape", [(4, 1, 1), (1, 4, 1, 1)])
-def test_a_bias_keeps_its_shape_in_pir_and_becomes_a_vector_in_a_pdmodel(tmp_path, shape):
-    ops = [conv(), binary("add", "c", "k", "d"), batch_norm("d", "y")]
+def test_a_bias_keeps_its_shape_in_pir_and_becomes_a_vector_in_a_pdmodel(tmp_path, shape, more):
+    ops = [conv(), binary("add", "c", "k", "d"), *more]
     optimise(tmp_path, ops, X, WEIGHTS | {"k": normal(*shape)})
     for name, bias in (("optimised.pdmodel", (4,)), ("optimised.json", shape)):
         *_, last = opdef.load(next(tmp_path.rglob(name))).graph
         assert last.inputs["Y"][0].meta.shape == bias
+
+
+@pytest.mark.parametrize(
+    ("passes", "last"), [("default", "batch_norm"), ("default,onednn", "elementwise_add")]
+)
+def test_a_bias_that_goes_to_pir_takes_a_form_that_onednn_fuses(tmp_path, passes, last):
+    ops = [conv(), binary("add", "c", "b", "d", axis=1), op("scale", "d", "y", scale=3.0)]
+    path = legacy_model(tmp_path, ops, {"x": ([-1, 4, 4, 4], "float32")}, WEIGHTS)
+    model = apply_passes(opdef.load(path), find_passes(passes, "paddle"), format="pir").model
+    assert [node.type for node in model.graph] == ["conv2d", last]
+    saved = opdef.save(model, tmp_path / "a.json")
+    (actual,), (expected,) = (run_in_paddle(one, {"x": X}).values() for one in (saved, path))
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_float64_keeps_its_precision(tmp_path):
