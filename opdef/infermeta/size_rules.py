@@ -245,16 +245,10 @@ def arange(call: Call, start: Size, stop: Size, step: Size) -> Symbolic:
     return Symbolic((count,), span=ends if step > 0 else ends[::-1])
 
 
-def gather(call: Call, x: Symbolic, indices: Symbolic, axis: int, *, negative: bool = True) -> Symbolic:
-    within(call, indices, x.dims[axis], negative=negative)
-
-    def take(array: Array) -> Any:
-        picks = numbers_in(indices.elements)
-        if not negative and min(picks, default=0) < 0:
-            raise Unknown
-        return array.take(picks, axis)
-
-    return moved(replaced(x.dims, axis, *indices.dims), take, x)
+def gather(call: Call, x: Symbolic, indices: Symbolic, axis: int) -> Symbolic:
+    within(call, indices, x.dims[axis])
+    dims = replaced(x.dims, axis, *indices.dims)
+    return moved(dims, lambda array: array.take(numbers_in(indices.elements), axis), x)
 
 
 def gather_nd(call: Call, x: Symbolic, indices: Symbolic, batch_axes: int = 0) -> Symbolic:

@@ -117,7 +117,9 @@ class Onnx(Builder):
         return self.add("Pad", x, pads, "", axes), rank
 
     def step_tile(self, x, rank):
-        return self.add("Tile", x, self.listed([self.size(0, 0) for _ in range(rank)])), rank
+        repeats = [self.constant([1])] * rank
+        repeats[self.random.randrange(rank)] = self.add("Min", self.size(0, 0), self.constant([3]))
+        return self.add("Tile", x, self.listed(repeats)), rank
 
     def step_range(self, x, rank):
         start, stop = (self.add("Squeeze", self.size()) for _ in "ss")
@@ -130,6 +132,8 @@ class Onnx(Builder):
 
     def step_reduce(self, x, rank):
         kind, axes = self.random.choice(["ReduceSum", "ReduceMax"]), self.numbers(1, -rank, rank - 1)
+        if self.random.random() < 0.3:
+            return self.add("Cast", self.add("ArgMax", x, axis=axes[0]), to=1), rank
         return self.add(kind, x, self.constant(axes)), rank
 
     def step_matmul(self, x, rank):

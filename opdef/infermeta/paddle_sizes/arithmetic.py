@@ -30,7 +30,7 @@ _DIVISIONS = {"elementwise_div": trunc_div, "elementwise_floordiv": floor_div, "
 
 @rule(" ".join([*_ARITHMETIC, *_DIVISIONS]))
 @rule("elementwise_add elementwise_sub elementwise_mul elementwise_pow elementwise_fmax elementwise_fmin")
-@rule("bitwise_and bitwise_or bitwise_xor elementwise_heaviside")
+@rule("bitwise_and bitwise_or bitwise_xor copysign elementwise_heaviside")
 def elementwise(call: Call, x: Symbolic, y: Symbolic, axis: int = -1) -> Symbolic:
     rank, kind = max(len(x.dims), len(y.dims)), call.node.type
     x, y = _aligned(x, rank, axis), _aligned(y, rank, axis)

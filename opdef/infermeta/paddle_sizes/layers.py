@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef.infermeta import size_rules as shared
-from opdef.infermeta.arithmetic import ceil_div, trunc_div
+from opdef.infermeta.arithmetic import ceil_div, maximum, trunc_div
 from opdef.infermeta.dims import channels_last
 from opdef.infermeta.paddle_sizes.table import rule
 from opdef.infermeta.polynomial import Size, product
@@ -98,9 +98,10 @@ def _windows(
     ):
         call.demand("at most", 1, size)
         if algorithm == "SAME":
-            if ceil_mode:
-                raise Unknown
-            out.append(ceil_div(size, stride))
+            count = ceil_div(size, stride)
+            # Where the windows end short of the input, rounding up adds one more.
+            short = maximum(size - span - (count - 1) * stride, 0) * ceil_mode
+            out.append(count + ceil_div(short, stride))
         else:
             call.demand("at most", span, size + pad + (stride - 1) * ceil_mode)
             out.append(call.length(trunc_div(size + pad - span + (stride - 1) * ceil_mode, stride) + 1))
@@ -139,6 +140,21 @@ def conv_transpose(
         call.demand("at most", wanted, least + stride - 1)
         out.append(call.length(wanted, 1))
     return _joined(batch, per_group * groups, out, data_format)
+
+
+@rule("unfold")
+def unfold(
+    call: Call,
+    x: Symbolic,
+    kernel_sizes: list[int],
+    strides: list[int],
+    paddings: list[int],
+    dilations: list[int],
+) -> Symbolic:
+    batch, channels, sizes = _parts(call, x, 2, "NCHW")
+    spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel_sizes, dilations, strict=True)]
+    out = _windows(call, sizes, spans, strides, paddings[::2] + paddings[1::2], "EXPLICIT")
+    return Symbolic((batch, channels * product(kernel_sizes), product(out)))
 
 
 @rule("pool2d pool3d")

@@ -152,6 +152,14 @@ def tile(call: Call, x: Symbolic, repeat_times: list[Size]) -> Symbolic:
     return shared.tile(call, x.reshaped(padded(x.dims, rank)), padded(tuple(repeat_times), rank))
 
 
+@rule("repeat_interleave")
+def repeat_interleave(
+    call: Call, x: Symbolic, repeats_tensor: Symbolic | None, Repeats: int, dim: int
+) -> Symbolic:
+    axis = axis_in(dim, len(x.dims))
+    return Symbolic(replaced(x.dims, axis, call.fresh() if repeats_tensor else x.dims[axis] * Repeats))
+
+
 @rule("pad")
 def pad(call: Call, x: Symbolic, paddings: list[Any]) -> Symbolic:
     parts = zip(x.dims, paddings[::2], paddings[1::2], strict=True)
@@ -168,7 +176,7 @@ def pad3d(call: Call, x: Symbolic, paddings: list[Any], mode: str, data_format: 
 
 @rule("gather")
 def gather(call: Call, x: Symbolic, index: Symbolic, axis: Size) -> Symbolic:
-    return shared.gather(call, x, index.reshaped(index.dims[:1]), axis_in(axis, len(x.dims)), negative=False)
+    return shared.gather(call, x, index.reshaped(index.dims[:1]), axis_in(axis, len(x.dims)))
 
 
 @rule("index_select")
@@ -190,7 +198,7 @@ def take_along_axis(call: Call, x: Symbolic, index: Symbolic, axis: int) -> Symb
 @rule("lookup_table_v2")
 def embedding(call: Call, w: Symbolic, ids: Symbolic) -> Symbolic:
     rows, width = shared.ranked(call, w, 2)
-    shared.within(call, ids, rows, negative=call.node.attrs.get("padding_idx", -1) < -1)
+    shared.within(call, ids, rows, negative=False)
     return Symbolic((*ids.dims, width))
 
 

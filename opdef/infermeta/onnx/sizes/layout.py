@@ -19,8 +19,6 @@ _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 @rule("Reshape")
 def reshape(call: Call, x: Symbolic, shape: Symbolic | None = None) -> Symbolic:
-    if shape is not None and shape.values is None:
-        return Symbolic(call.unknown(min(numbers_in(shape.dims)[0], 64)) if shape.meta.size else None)
     target, literal = list(ints(call, "shape", shape) or ()), attr(call, "allowzero", 0)
     if target.count(-1) > 1 or literal not in (0, 1):
         raise Unknown

@@ -59,7 +59,7 @@ def conv_transpose(call: Call, x: Symbolic, w: Symbolic, bias: Symbolic | None =
     call.same(channels, inputs)
     extra = attr(call, "output_padding") or [0] * len(sizes)
     if "output_shape" in call.node.attrs or _is_same(call):
-        raise Unknown  # onnx and onnxruntime do not agree
+        raise Unknown  # onnx and onnxruntime do not always agree
     out = [
         call.length((size - 1) * stride + span + more - before - after, 1)
         for (size, span, stride, before, after), more in zip(
