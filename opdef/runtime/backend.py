@@ -4,10 +4,11 @@ import math
 import os
 import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -92,6 +93,13 @@ class Backends:
     def time(self, key: int, feeds: Mapping[str, Any], seconds: float, limits: Limits) -> float:
         self._announce("run", limits.seconds + seconds)
         return median_seconds(self._open[key], feeds, seconds)
+
+    def follow(self, folder: str | None, path: list[str]) -> None:
+        """Take the host's working folder and import path, on which a user's kernel may rely."""
+        sys.path[:] = path
+        if folder:
+            with suppress(OSError):
+                os.chdir(folder)
 
     def drop(self, keys: list[int]) -> None:
         for key in keys:

@@ -1,10 +1,11 @@
 """What the user has added to opdef, carried along to a child process: ops, kernels and dialects."""
 
 from collections.abc import Mapping
+from contextvars import Context
 from typing import Any
 
 from opdef.graph.dialect import all_dialects, register_dialect
-from opdef.registry import current_registry, use_registry
+from opdef.registry import Registry, current_registry, use_registry
 from opdef.runtime import dispatch
 from opdef.runtime.backend import Backend, Opener
 
@@ -13,9 +14,14 @@ class Extensions:
     """The registry, kernels and dialects that are in force now. It can be sent to a sandbox."""
 
     def __init__(self) -> None:
-        self.registry = current_registry()  # the receiver works inside `use_registry` of this
+        self._layered = None if current_registry() is _bundled() else current_registry()
         self._kernels = dispatch.registered_kernels()
         self._dialects = all_dialects()
+
+    @property
+    def registry(self) -> Registry:
+        """The receiver works inside `use_registry` of this. It has the bundled one already."""
+        return self._layered or _bundled()
 
     def install(self) -> None:
         known = {dialect.name: type(dialect) for dialect in all_dialects()}
@@ -41,3 +47,7 @@ class InContext:
     def run(self, feeds: Mapping[str, Any], seconds: float | None) -> dict[str, Any]:
         with use_registry(self._extensions.registry):
             return self._backend.run(feeds, seconds)
+
+
+def _bundled() -> Registry:
+    return Context().run(current_registry)

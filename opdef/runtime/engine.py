@@ -84,7 +84,7 @@ class Engine(ABC):
         return replace(self, **options)
 
     def variants(self) -> list[Self]:
-        """The settings under which the engine runs different passes, the default first."""
+        """The settings under which the engine runs different passes. The plainest is first."""
         return [self]
 
     def is_installed(self) -> bool:

@@ -1,10 +1,12 @@
 """Where a loaded model lives: in this process, or in a child that each thread starts once and reuses."""
 
 import itertools
+import sys
 import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from opdef.errors import OpdefError
@@ -66,6 +68,7 @@ class Remote:
         return host.call(method, self._key, *arguments)
 
     def _load(self, host: "_Host") -> Loaded:
+        host.follow()
         with closing(Scratch(host.folder)) as scratch:  # a file that the engine has mapped outlives its name
             loaded: Loaded = host.call("open", self._key, self._prepare(scratch), self._limits)
         self._workers[host] = host.worker
@@ -75,7 +78,17 @@ class Remote:
 class _Host(Sandbox):
     def __init__(self) -> None:
         super().__init__(Backends, one_thread=False)
+        self._followed: object = None
         self.unused: list[int] = []  # a finaliser may run in the middle of a call, so it only adds to this
+
+    def follow(self) -> None:
+        try:
+            folder = str(Path.cwd())
+        except OSError:  # it has been deleted
+            folder = None
+        if self._followed != (now := (folder, list(sys.path), self.worker)):
+            self.call("follow", *now[:2])
+            self._followed = now
 
     def tidy(self) -> None:
         if keys := [self.unused.pop() for _ in range(len(self.unused))]:

@@ -66,11 +66,12 @@ def latency(
     It measures for about `seconds`. Where that engine is not installed, opdef's own is timed.
     `options` are the fields of `Engine`.
     """
-    dialect = dialect_of(source if isinstance(source, Model) else load(source))
+    model = source if isinstance(source, Model) else load(source)
+    dialect = dialect_of(model)
     chosen = find_engine(dialect, engine or dialect.oracle, **{"isolated": True} | options)
     if engine is None and not chosen.is_installed():
         chosen = find_engine(dialect, **{"isolated": True} | options)
-    with chosen.configured(optimize=chosen.has_passes).load(source) as session:
+    with chosen.configured(optimize=chosen.has_passes).load(model, from_file=model is not source) as session:
         return session.latency(inputs, seconds=seconds)
 
 

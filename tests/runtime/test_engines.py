@@ -236,5 +236,5 @@ def test_paddle_runs_what_we_have_no_kernel_for(tmp_path, capfd):
     )
     assert (run.exit_code, run.stdout.split()) == (0, ["y", "float32[3]"])
     variants = choose_engine(opdef.load(legacy), optimize=True).variants()
-    with_onednn, without = (set(engine.load(paths[1]).passes) for engine in variants)
+    without, with_onednn = (set(engine.load(paths[1]).passes) for engine in variants)
     assert "constant_folding_pass" in without and "onednn_placement_pass" in with_onednn - without

@@ -1,5 +1,6 @@
 """An engine in a child process: whatever happens there, the host gets one typed error and stays as it was."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -85,6 +86,16 @@ def test_threads_share_a_session_and_a_long_graph_travels(tmp_path):
     session, feeds = load(NEG), [{"x": np.full(100_000, n, np.float32)} for n in range(8)]
     with ThreadPoolExecutor(2) as pool:
         assert [result["y"].mean() for result in pool.map(session.run, feeds)] == [-n for n in range(8)]
+
+
+def test_a_kernel_finds_its_modules_and_files_in_a_child_that_started_earlier(tmp_path, monkeypatch):
+    load(NEG)
+    (tmp_path / "late_helper.py").write_text("def offset(): return len(open('data.txt').read())")
+    (tmp_path / "data.txt").write_text("abc")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    kernel("Neg", domain="ai.onnx")(lambda x: x + importlib.import_module("late_helper").offset())
+    assert find_engine("onnx", isolated=True).load(opdef.load(parse(NEG))).run(X)["y"].tolist() == [4, 1]
 
 
 def processes_using(folder):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["OnnxRuntime", "OpdefEngine"]
 
-_HOMES = {"OnnxRuntime": "onnxruntime", "OpdefEngine": "executor", "Oracle": "onnxruntime"}
+_HOMES = {"OnnxRuntime": "onnxruntime", "OpdefEngine": "executor"}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ _BARRIERS = 2
 
 def with_rounding(model: Model) -> Model:
     """A copy in which each float16 result is stored as float16 before it is read."""
-    model = model.copy()
+    model = model.inlined().copy()
     infer_model(model)
     taken = {value.name for value in model.graph.values()}
     for node in list(model.graph.walk()):

@@ -104,7 +104,7 @@ class OrtBackend:
             )
         except Exception as error:
             raise self._explained(error) from None
-        return dict(zip(names, map(_from_ort, results) if as_values else results, strict=True))
+        return dict(zip(names, map(_from_ort if as_values else _owned, results), strict=True))
 
     def _to_ort(self, feed: Any) -> Any:
         from opdef.graph.onnx.tensors import to_raw, type_code
@@ -144,6 +144,11 @@ def _passes(log: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def _is_ml(feed: Any) -> bool:
     return isinstance(feed, np.ndarray) and feed.dtype.type.__module__.startswith("ml_dtypes")
+
+
+def _owned(result: Any) -> Any:
+    """In onnxruntime 1.24, the arrays of a sequence may point into a feed, without keeping it alive."""
+    return [item.copy() for item in result] if isinstance(result, list) else result
 
 
 def _from_ort(value: Any) -> Any:

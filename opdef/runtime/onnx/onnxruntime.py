@@ -4,7 +4,6 @@ import re
 from collections.abc import Hashable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from onnx import ModelProto
 
@@ -104,11 +103,6 @@ class OnnxRuntime(Engine):
                     return None
                 _KERNELS[kind] = False
         return _KERNELS[kind]
-
-
-def Oracle(model: Model, **options: Any) -> Session:
-    """The earlier way to load a model in onnxruntime."""
-    return OnnxRuntime().load(model, **options)
 
 
 def is_unknown(node: Node) -> bool:

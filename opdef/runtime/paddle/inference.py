@@ -52,7 +52,7 @@ class PaddleInference(Engine):
     def variants(self) -> list[Self]:
         if self.provider or not self.optimize:
             return [self]
-        return [self.configured(provider=provider) for provider in reversed(_PROVIDERS)]
+        return [self.configured(provider=provider) for provider in _PROVIDERS]
 
     def is_installed(self) -> bool:
         return find_spec("paddle") is not None

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,6 +98,10 @@ def pools(draw):
     return one_node(op, [x], opset=22, outputs=2 if op == "MaxPool" else 1, fed=1, **attrs), x
 
 
+@pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32),
+    reason="onnxruntime 1.24 pools some last windows differently from 1.32",
+)
 @given(pools())
 def test_pooling_agrees_with_onnxruntime(case):
     proto, x = case
