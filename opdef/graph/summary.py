@@ -36,8 +36,10 @@ def weight_bytes(model: Model) -> int:
 
 def file_bytes(model: Model) -> int | None:
     """The size of the files that a model was loaded from, as they are now. None if it has none."""
+    if model.path is None:
+        return None
     try:
-        return model.path and sum(path.stat().st_size for path in (model.path, *model.data_files))
+        return sum(path.stat().st_size for path in (model.path, *model.data_files))
     except OSError:
         return None
 

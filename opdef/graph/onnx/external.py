@@ -15,7 +15,7 @@ class DataFiles:
     """The data files of one model."""
 
     def __init__(self, model_path: Path | None) -> None:
-        self._folder = model_path and Folder(model_path, "external data")
+        self._folder = None if model_path is None else Folder(model_path, "external data")
 
     @property
     def paths(self) -> frozenset[Path]:

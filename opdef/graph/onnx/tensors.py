@@ -90,7 +90,7 @@ def _regrouped(codes: Array, old: int, new: int) -> Array:
     """A stream of bits, lowest first, cut into codes of `new` bits instead of `old`. Zeros pad its end."""
     group = math.lcm(old, new)
     columns = np.pad(codes, (0, -len(codes) % (group // old))).reshape(-1, group // old)
-    joined = np.zeros(len(columns), np.uint8 if group == 8 else np.uint32)
+    joined: Array = np.zeros(len(columns), np.uint8 if group == 8 else np.uint32)
     for index, column in enumerate(columns.T):
         joined |= column.astype(joined.dtype) << index * old
     parts = [((joined >> shift) & (1 << new) - 1).astype(np.uint8) for shift in range(0, group, new)]

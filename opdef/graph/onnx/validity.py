@@ -68,7 +68,7 @@ def _type_fault(value: Value, info: ValueInfoProto, is_input: bool) -> str | Non
 def _container(value: Value) -> str | None:
     """What a value is, if its op can only make sequences or only optionals."""
     node = value.producer
-    schema = node and onnx_schema(node.domain, node.type, node.version)
+    schema = None if node is None else onnx_schema(node.domain, node.type, node.version)
     if node is None or schema is None:
         return None
     allowed = {one.type_param_str: one.allowed_type_strs for one in schema.type_constraints}

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,7 +73,7 @@ class _Cursor:
         size = math.prod(dims) * dtype.itemsize
         offset = self.skip(size)
         self.file.release(start, offset - start)
-        return Weight(Stored(self.file, offset, size, partial(np.ndarray, dims, dtype)), record)
+        return Weight(Stored(self.file, offset, size, lambda raw: np.ndarray(dims, dtype, raw)), record)
 
 
 def attach(weights: Mapping[str, Value], file: DataFile, path: Path) -> None:
