@@ -6,7 +6,8 @@
 tools: five minutes on each outside tool. own: five minutes on each dialect of opdef's passes. These runs have
 one worker each, two at a time. quick: the command for 35 seconds. speed: one worker against two.
 
-Every finding's script is run. It must show that the original runs, then exit with a non-zero status.
+Every finding's script is run. It must show that the original runs, then exit with a non-zero status. No
+wrong or invalid result of an ONNX tool may be one that `opdef verify` calls proved.
 """
 
 import argparse
@@ -15,25 +16,40 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import opdef
 from opdef.fuzz import Finding, ProbeResult, probe, read_findings
+from opdef.runtime.onnx.native import _RULES
 
 PARTS = ("tools", "own", "quick", "speed")
 TOOLS = ("paddle", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer", "onnxruntime")
-MIN_KNOWN, MIN_OTHERS, MIN_PADDLE = 18, 5, 3
+MIN_KNOWN, MIN_OTHERS, MIN_PADDLE = 24, 5, 3
+MIN_NEW = 5
+MIN_FIRED = {"onnxoptimizer": 0.9, "onnxscript": 0.9, "onnxruntime": 0.8}
+NOTES = tomllib.loads(Path(__file__).with_name("probe_known.toml").read_text("utf-8"))
 QUICK_SECONDS, QUICK_TARGETS = 35, {"onnxoptimizer": 4, "onnxruntime": 3}
 # Several seconds' worth of each.
 SPEED_CASES = dict(zip((*TOOLS, "opdef"), (96, 600, 500, 400, 1200, 1000, 800), strict=True))
+
+
+SAVE_OPTIMISED = """
+import sys, onnxruntime
+options = onnxruntime.SessionOptions()
+options.optimized_model_filepath = sys.argv[2]
+onnxruntime.InferenceSession(sys.argv[1], options)
+"""
 
 
 class Run(NamedTuple):
     name: str
     result: ProbeResult
     unreproduced: list[Finding]
+    proved: list[Finding]
 
 
 def faulty(result: ProbeResult) -> set[str]:
@@ -46,10 +62,21 @@ def reproduces(finding: Finding) -> bool:
     return done.returncode != 0 and b"The original runs." in done.stdout and b"ImportError" not in done.stderr
 
 
-def run(target: str, dialect: str | None, seconds: float, seed: int, out: Path) -> Run:
+def is_proved(target: str, finding: Finding) -> bool:
+    result = finding.model.with_stem("result")
+    if target == "onnxruntime" and finding.verdict == "wrong":  # it writes a model only if asked
+        subprocess.run([sys.executable, "-c", SAVE_OPTIMISED, finding.model, result], capture_output=True)
+    try:
+        return result.exists() and opdef.verify(finding.model, result).proved
+    except opdef.OpdefError:  # the result cannot even be read
+        return False
+
+
+def run(target: str, dialect: str | None, budget: dict[str, float], seed: int, out: Path) -> Run:
     name = f"{target}, {dialect}" if dialect else target
-    result = probe(target, out / name, dialect=dialect, seconds=seconds, seed=seed, workers=1)
-    return Run(name, result, [finding for finding in result.findings if not reproduces(finding)])
+    result = probe(target, out / name, dialect=dialect, seed=seed, workers=1, **budget)
+    unreproduced = [finding for finding in result.findings if not reproduces(finding)]
+    return Run(name, result, unreproduced, [one for one in result.findings if is_proved(target, one)])
 
 
 def row(*cells: object) -> None:
@@ -67,13 +94,50 @@ def verdict(claim: str, is_met: bool) -> None:
 
 def runs_table(runs: list[Run]) -> None:
     header("Target | Version | Seconds | Cases | Cases a second | Valid | Fired | Findings | Passes at fault")
-    for name, result, _ in runs:
+    for name, result, *_ in runs:
         counts = (round(result.seconds), result.cases, round(result.cases / result.seconds), result.valid)
         row(name, result.target_version, *counts, result.fired, len(result.findings), len(faulty(result)))
     unreproduced = [finding for one in runs for finding in one.unreproduced]
     verdict(f"Findings that their script does not reproduce, {len(unreproduced)}", not unreproduced)
     for finding in unreproduced:
         print(f"- {finding.script}: {finding.situation}")
+    proved = [finding for one in runs for finding in one.proved]
+    verdict(f"Findings that `verify` calls proved, {len(proved)}", not proved)
+    for finding in proved:
+        print(f"- {finding.model}: {finding.pass_name}, {finding.situation}")
+    errors = sum(one.result.internal_errors for one in runs)
+    verdict(f"Tasks in which the prober itself failed, {errors}", not errors)
+
+
+def coverage_table(results: list[ProbeResult]) -> None:
+    """Passes that cannot fire in a default CPU session are left out, and listed in `fuzz/targets/`."""
+    header("Tool | Passes fired | Share | Wanted | Never fired")
+    for result in (one for one in results if one.target in MIN_FIRED):
+        fired, idle = list(result.passes), result.idle_passes
+        if result.target == "onnxruntime":  # its transformers, without the rules inside the first
+            fired, idle = ([name for name in names if name not in _RULES] for names in (fired, idle))
+        share, total = len(fired) / len(fired + idle), len(fired + idle)
+        row(
+            result.target,
+            f"{len(fired)} of {total}",
+            f"{share:.0%}",
+            f"{MIN_FIRED[result.target]:.0%}",
+            ", ".join(idle),
+        )
+
+
+def new_faults_table(results: list[ProbeResult]) -> None:
+    header("Tool | Pass that the first release did not find | Kind | First found on")
+    count = 0
+    for result in (one for one in results if one.target in NOTES["before"]):
+        for name in sorted(faulty(result) - set(NOTES["before"][result.target])):
+            findings = [one for one in result.findings if one.pass_name == name]
+            first = max(findings, key=lambda one: (one.confirmed is not False, one.verdict == "wrong"))
+            kind = "wrong numbers" if first.verdict == "wrong" else "crash or invalid"
+            excuse = NOTES["intended"].get(name) or (first.confirmed is False and "the oracle is in doubt")
+            row(result.target, f"`{name}`", f"not counted: {excuse}" if excuse else kind, first.situation)
+            count += not excuse
+    verdict(f"New faulty passes, {count}, against {MIN_NEW}", count >= MIN_NEW)
 
 
 def passes_table(results: list[ProbeResult]) -> None:
@@ -102,19 +166,22 @@ def compare(results: list[ProbeResult], table: Path) -> None:
 
 
 def campaigns(arguments: argparse.Namespace, out: Path) -> None:
-    jobs = [(tool, None) for tool in TOOLS if "tools" in arguments.parts]
+    jobs = [(tool, None) for tool in arguments.tools if "tools" in arguments.parts]
     jobs += [("opdef", dialect) for dialect in ("onnx", "paddle") if "own" in arguments.parts]
-    with ProcessPoolExecutor(2) as pool:
-        futures = [pool.submit(run, *job, arguments.seconds, arguments.seed, out) for job in jobs]
+    budget = {"cases": arguments.cases} if arguments.cases else {"seconds": arguments.seconds}
+    with ProcessPoolExecutor(arguments.at_once) as pool:
+        futures = [pool.submit(run, *job, budget, arguments.seed, out) for job in jobs]
         runs = [future.result() for future in futures]
     runs_table(runs)
     results = [one.result for one in runs]
     passes_table(results)
     if "tools" in arguments.parts:
-        count = len(faulty(results[TOOLS.index("paddle")]))
-        verdict(f"Faulty Paddle passes, {count}, against {MIN_PADDLE}", count >= MIN_PADDLE)
+        coverage_table(results)
+        new_faults_table(results)
+        for count in (len(faulty(one)) for one in results if one.target == "paddle"):
+            verdict(f"Faulty Paddle passes, {count}, against {MIN_PADDLE}", count >= MIN_PADDLE)
         if arguments.known:
-            compare(results[: len(TOOLS)], arguments.known)
+            compare(results[: len(arguments.tools)], arguments.known)
     if "own" in arguments.parts:
         count = sum(len(result.findings) for result in results if result.target == "opdef")
         verdict(f"Findings in opdef's own passes, {count}, against none", not count)
@@ -152,6 +219,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--seconds", type=float, default=300, help="for each run of tools and own")
+    parser.add_argument("--cases", type=int, help="in place of --seconds, for a busy machine")
+    parser.add_argument("--tools", nargs="+", default=TOOLS, choices=TOOLS)
+    parser.add_argument("--at-once", type=int, default=2, help="how many runs of tools and own")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--known", type=Path, help="a table of known faults, with the columns tool and pass")
     parser.add_argument("--out", type=Path, help="keep the findings in this folder")

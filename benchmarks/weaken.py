@@ -25,15 +25,15 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opdef.fuzz.bench import Bench
-from opdef.fuzz.case import Case, Mode
-from opdef.fuzz.examiner import Examiner
+from opdef.fuzz.adapter import adapter_for
+from opdef.fuzz.case import Case, Edit, Mode
+from opdef.fuzz.harness import Harness
 from opdef.fuzz.job import Job
-from opdef.fuzz.seeds import sketches
-from opdef.fuzz.spelling import respell
-from opdef.fuzz.subject import store
-from opdef.fuzz.targets.base import MODES, Applied, Target
-from opdef.fuzz.targets.own import Passes
+from opdef.fuzz.onnx.encoding import encode
+from opdef.fuzz.seeds import pattern_seeds
+from opdef.fuzz.targets.base import Target, modes_of
+from opdef.fuzz.targets.users import Passes
+from opdef.fuzz.worker import Worker
 from opdef.graph import Model, load
 from opdef.infermeta import infer_model
 from opdef.passes import builtin_passes
@@ -57,10 +57,11 @@ from opdef.rewrite.guard import From
 from opdef.rewrite.matcher import objection
 
 TARGET = 0.9
-TRIES_PER_PLACE = 4  # of one weakening, with variations of one kind and item
+TRIES_PER_PLACE = 4  # of one weakening, with mutations of one kind and item
 TRIES_IF_HARMLESS = 4  # in all
 COMBINATIONS_PER_TURN = 30
-HIDING_KINDS = ("written", "made dynamic on the axes")
+HIDING_EDITS = (Edit.NO_VALUE_INFO, Edit.IN_A_BRANCH, Edit.UNKNOWN_RANKS, Edit.DYNAMIC)
+DIALECTS = ["onnx", "paddle"]
 
 NOTES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -159,12 +160,14 @@ class Weakened(Target):
     name = "weakened"
 
     def __init__(self, dialect: str, rules: list[Rule], weakenings: list[Weakening]) -> None:
-        self.modes, self.rules, self.weakenings = MODES[dialect], rules, weakenings
+        self.modes, self.rules, self.weakenings = modes_of(dialect), rules, weakenings
 
-    def apply(self, stored: Any, mode: Mode, skip: Any) -> Applied:
+    def apply(self, stored: Any, mode: Mode, skip: Any) -> Any:
         rule, number = self.rules[skip[0]], skip[1]
         with nullcontext() if number is None else self.weakenings[number].applied():
-            return Passes(rule.name, [Pass(rule.name, [rule])], None, mode.dialect).apply(stored, mode, ())
+            return Passes(rule.name, [Pass(rule.name, [rule])], None, adapter_for(mode).dialect.name).apply(
+                stored, mode, ()
+            )
 
 
 def matches(rule: Rule, model: Model) -> int | None:
@@ -195,25 +198,25 @@ class Hunt:
         self.rules = [rule for one in builtin_passes(dialect) for rule in one.rules]
         self.weakenings = weakenings(dialect, self.rules)
         self.harmless = {one for one in self.weakenings if not one.row.is_missed}
-        self.modes = MODES[dialect]
+        self.modes = modes_of(dialect)
         self.chance = random.Random(0)
         job = Job(Weakened(dialect, self.rules, self.weakenings))
-        self.examiner = Examiner(job)
-        self.bench = Bench(job)  # only to build cases; the examiner's own process runs them
+        self.worker = Worker(job)
+        self.harness = Harness(job)  # only to build cases; the worker's own process runs them
         self.pairs: dict[Case, list[tuple[Rule, Weakening]]] = {}
         every = [(rule, one) for one in self.weakenings for rule in one.rules]
-        for name in sketches(dialect):
-            model = self.model(start := Case(name, self.modes[0]))
+        for seed in pattern_seeds(adapter_for(self.modes[0])):
+            model = self.model(start := Case(seed, self.modes[0]))
             firing = {rule for rule in self.rules if matches(rule, model)}
             self.pairs[start] = [pair for pair in every if pair[0] in firing]
             self.attack(start, [pair for pair in every if not pair[0].root.ops])
 
     def model(self, case: Case) -> Model:
-        specimen = self.bench.specimen(case)
-        model = specimen.finished()
-        if specimen.spellings:
-            proto = store(model, "onnx").proto()
-            respell(proto, specimen.spellings)
+        mutant = self.harness.mutant(case)
+        model = mutant.finished()
+        if mutant.encodings:
+            proto = mutant.adapter.store(model, case.mode.format).proto()
+            encode(proto, mutant.encodings)
             model = load(proto)
         infer_model(model)
         return model
@@ -228,7 +231,7 @@ class Hunt:
         except Exception:  # not a valid graph
             return
         intact = {rule: matches(rule, model) for rule in {rule for rule, _ in pairs}}
-        place = (case.graph, *((one.kind, one.op, one.item) for one in case.variations))
+        place = (case.seed, *((one.edit, one.op, one.item) for one in case.mutations))
         for rule, weakening in pairs:
             if intact[rule] and rule.root.ops:
                 continue  # its guards have nothing against this case
@@ -238,7 +241,7 @@ class Hunt:
                 if matches(rule, model) == intact[rule]:
                     continue
                 count = rewrites(rule, model)
-            if len(case.variations) <= (len(weakening.near[0].variations) if weakening.near else 2):
+            if len(case.mutations) <= (len(weakening.near[0].mutations) if weakening.near else 2):
                 weakening.near.append(case)
             if count != rewrites(rule, model) and self.run(case, rule, weakening):
                 weakening.tries[place] += 1
@@ -247,15 +250,15 @@ class Hunt:
         """In the first format that can hold the case. False if none can."""
         number = self.rules.index(rule)
         for varied in (case._replace(mode=mode) for mode in self.modes):
-            trial = self.examiner.trial(varied, (number, self.weakenings.index(weakening)))
-            if trial.status != "rejected":
-                if trial.failed and not self.examiner.trial(varied, (number, None)).failed:
-                    weakening.verdict = trial.status
+            trial = self.worker.trial(varied, (number, self.weakenings.index(weakening)))
+            if trial.valid:
+                if trial.symptom and not self.worker.trial(varied, (number, None)).symptom:
+                    weakening.verdict = trial.symptom.verdict
                 return True
         return False
 
     def singles(self) -> Iterator[None]:
-        """Every single variation. Each weakening's first graph comes before any one's second."""
+        """Every single mutation. Each weakening's first graph comes before any one's second."""
         seen: Counter[Weakening] = Counter()
         turns = []
         for start, pairs in self.pairs.items():
@@ -265,16 +268,16 @@ class Hunt:
             seen.update(one for _, one in pairs)
         for _, start, pairs in sorted(turns, key=lambda turn: turn[0]):
             if any(self.is_open(one) for _, one in pairs):
-                for variation in self.bench.survey(start).variations:
-                    self.attack(start.plus(variation), pairs)
+                for mutation in self.harness.mutations(start):
+                    self.attack(start.plus(mutation), pairs)
                 yield
 
     def further(self, case: Case) -> Case:
         """The rewriter undoes what changes a shape that it can see, so hiding shapes is tried often."""
         if self.chance.random() < 0.3:
-            hiding = [one for one in self.bench.survey(case).variations if one.kind in HIDING_KINDS]
+            hiding = self.harness.mutations(case, HIDING_EDITS)
             return case.plus(self.chance.choice(hiding))
-        return self.bench.extend(case, 1, self.chance.getrandbits(32))
+        return self.harness.extend(case, 1, self.chance.getrandbits(32))
 
     def combinations(self) -> Iterator[None]:
         """For each weakening that is still missed, mostly from the cases that came near."""
@@ -284,7 +287,7 @@ class Hunt:
                 for _ in range(COMBINATIONS_PER_TURN if starts else 0):
                     is_near = one.near and self.chance.random() < 0.8
                     case = self.chance.choice(one.near if is_near else starts)
-                    with suppress(Exception):  # an earlier variation left no valid graph
+                    with suppress(Exception):  # an earlier mutation left no valid graph
                         case = self.further(case if is_near else self.further(case))
                     self.attack(case, [(rule, one) for rule in one.rules])
                 yield
@@ -292,7 +295,7 @@ class Hunt:
 
 def hunt(dialect: str, seconds: float) -> list[Row]:
     deadline, state = time.monotonic() + seconds, Hunt(dialect)
-    with closing(state.examiner.sandbox):
+    with closing(state.worker.sandbox):
         for _ in itertools.chain(state.singles(), state.combinations()):
             if time.monotonic() > deadline:
                 break
@@ -328,9 +331,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--seconds", type=float, default=330)
-    parser.add_argument("--dialect", choices=list(MODES))
+    parser.add_argument("--dialect", choices=DIALECTS)
     arguments = parser.parse_args()
-    dialects = [arguments.dialect] if arguments.dialect else list(MODES)
+    dialects = [arguments.dialect] if arguments.dialect else DIALECTS
     with ProcessPoolExecutor(len(dialects)) as pool:
         report(
             [row for rows in pool.map(hunt, dialects, [arguments.seconds] * len(dialects)) for row in rows]

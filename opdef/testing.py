@@ -24,11 +24,13 @@ def assert_sound(
     builtin_graphs: bool = True,
     workers: int = 1,
     out: str | os.PathLike[str] | None = None,
+    from_model: Any = (),
 ) -> ProbeResult:
-    """Fail with the shrunk graph if `target` breaks a valid one, and fail too if it never fires.
+    """Fail with the shrunk graph if `target` breaks a valid one, and fail too if too little was tested.
 
     `target` is a rule, a pass, a list of those, a function from model to model, or anything that
     `opdef probe` takes. `graphs` are more starting graphs: paths, opdef models or `onnx.ModelProto`s.
+    `from_model` is a real model, whose regions that the target changes become starting graphs.
     A finding's files are kept in `out`, or else in a new temporary folder.
     """
     __tracebackhide__ = True  # for pytest
@@ -45,6 +47,7 @@ def assert_sound(
             dialect=dialect,
             workers=workers,
             max_findings=1,
+            from_model=from_model,
         )
     finally:
         if out is None and not (result and result.findings):
@@ -55,8 +58,8 @@ def assert_sound(
         )
         raise AssertionError(f"{finding}\n\n{finding.listing}\n\n{files}")
     if not result.conclusive:
-        advice = "so nothing was tested; pass a graph that it rewrites"
-        raise AssertionError(f"{result.target} never fired in {result.valid} valid cases, {advice}")
+        gaps = "\n".join([*result.gaps(), *result.tracebacks])
+        raise AssertionError(f"{result.target}: {result.valid} valid cases were not enough to tell: {gaps}")
     return result
 
 

@@ -9,6 +9,7 @@ import click
 
 from opdef.cli.arguments import report_option
 from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, chatter, format_option, progress, say, say_json
+from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
     from opdef.fuzz import ProbeResult
@@ -34,15 +35,21 @@ _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
     "graphs",
     multiple=True,
     metavar="MODEL",
-    help="Also start from this model, or these of a folder.",
+    help="Also start from this small model, or from each in this folder.",
+)
+@click.option(
+    "--from-model",
+    multiple=True,
+    metavar="MODEL",
+    help="Also start from the regions of this real model that the target changes.",
 )
 @click.option(
     "--builtin-graphs/--no-builtin-graphs", default=True, help="Whether to start from opdef's own graphs."
 )
 @click.option(
     "--dialect",
-    type=click.Choice(["onnx", "paddle"]),
-    help="What the target takes. [default: onnx, or for passes their own]",
+    metavar="NAME",
+    help="What the target takes: onnx, paddle or your own. [default: onnx, or for passes their own]",
 )
 @click.option("--workers", type=click.IntRange(1, 32), help="Local processes. [default: one a core, up to 8]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
@@ -54,6 +61,7 @@ _POSITIVE_SECONDS = click.FloatRange(0, 1e7, min_open=True)
 @click.option("--max-findings", type=click.IntRange(1), help="Stop at this many findings.")
 @report_option
 @format_option
+@layer_options
 @click.pass_context
 def probe(
     context: click.Context, /, target: str, out: Path, report: Path | None, format_: str, **options: Any
@@ -61,8 +69,8 @@ def probe(
     """Look for valid graphs that a pass or an optimiser breaks.
 
     TARGET is `opdef` or some of its passes, onnxoptimizer, onnxscript, onnxslim, onnxsim, onnxruntime,
-    paddle, a `module:name` that is a pass or a function from model to model, or a command with
-    {input} and {output}.
+    paddle, a `module:name` that is a pass, an onnxscript rule or a function from model to model, or a
+    command with {input} and {output}.
 
     \b
     Example:
@@ -110,6 +118,8 @@ def _present(result: ProbeResult, format_: str, report: Path | None) -> None:
             if finding.pass_name == name:
                 say(f"  {finding.verdict}: {finding.situation}", fg="red")
                 say(f"    {finding.message}")
+                if finding.confirmed is False:
+                    say("    The reference implementation disagrees with the oracle here; see issue.md.")
                 say(f"    {finding.script or finding.model}")
         say()
     for line in result.summary(_SHOWN_ITEMS):
@@ -119,6 +129,5 @@ def _present(result: ProbeResult, format_: str, report: Path | None) -> None:
     elif result.conclusive:
         say("No findings.", bold=True)
     else:
-        say(
-            "Inconclusive: the target never fired. Give it a graph that it rewrites, with --graph.", bold=True
-        )
+        for gap in result.gaps(_SHOWN_ITEMS):
+            say(f"Inconclusive: {gap}.", bold=True)

@@ -1,8 +1,9 @@
-"""The prober: it varies what a pass must answer for, and looks for valid graphs that the pass breaks.
+"""The prober: a fuzzer that looks for valid graphs that a pass or an optimiser breaks.
 
-`campaign` runs a `plan` on `pools` of `examiner`s. Each has a sandbox process with a `bench`, which builds
-a case from `graphs` and `vary`, makes it a `subject` on one of the `oracles`, applies one of the `targets`,
-and asks `judge`.
+A `campaign` hands the tasks of its `plan` to `worker`s. Each worker has a sandbox process with a `harness`,
+which builds a case from `seeds` and `mutations`, runs it on the `oracle`, applies one of the `targets`, and
+asks `judge`. The `reducer` shrinks each failure, and `reproducer` writes its files. What is particular to a
+dialect stands behind its `adapter`.
 """
 
 from opdef.fuzz.campaign import probe

@@ -1,34 +1,31 @@
-"""A whole run: it hands out the plan's cases, counts what comes back, and saves each finding at once."""
+"""A whole run: it finds the first seeds, hands out the plan's tasks, and keeps what comes back."""
 
-import hashlib
 import math
 import os
-import re
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opdef.errors import InputError, UnsupportedError
-from opdef.files import write_files
-from opdef.fuzz.case import INPUTS, SCRIPT, Case
-from opdef.fuzz.examiner import Cause, Culprit, Fault, Report
-from opdef.fuzz.job import Description, Job
+from opdef.errors import InputError, OpdefError, UnsupportedError
+from opdef.fuzz.case import Case, Mode, Seed
+from opdef.fuzz.job import Description, Discover, Job, Report, Try
+from opdef.fuzz.ledger import Ledger
 from opdef.fuzz.plan import Plan
 from opdef.fuzz.pools import Future, Submit, dask_pool, local_pool
-from opdef.fuzz.results import Finding, ProbeResult
+from opdef.fuzz.results import ProbeResult
+from opdef.fuzz.seeds import harvest
 from opdef.fuzz.stored import Stored
 from opdef.graph import Model, load
+from opdef.graph.io import models_in
 
 DEFAULT_SECONDS = 60.0
+BATCH = 8  # tasks handed to a worker at once
 # Batches under way at once: few at first, so that the first reports soon steer the plan. The number of
 # workers has no say in it, so the cases do not depend on that.
-FIRST_WINDOW, WINDOW = 4, 32
-MAX_GRAPH_NODES, MAX_GRAPH_BYTES = 500, 16 << 20
+FIRST_WINDOW, WINDOW, BATCHES_PER_WIDENING = 2, 32, 4
 MAX_DEFAULT_WORKERS = 8
-
-_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pdmodel")
 
 
 def probe(
@@ -46,8 +43,12 @@ def probe(
     timeout: float | None = None,
     max_findings: int | None = None,
     progress: Callable[[ProbeResult], None] = lambda result: None,
+    from_model: Any = (),
 ) -> ProbeResult:
     """Look for valid graphs that `target` breaks, and save each finding under `out`.
+
+    `graphs` are small models to start from. `from_model` is a real model, or several: the regions that the
+    target changes in it are cut out to start from.
 
     It stops at `seconds`, `cases` or `max_findings`, whichever comes first, and with neither of the first two
     after a minute. On Ctrl-C it saves what it has, then lets the interrupt through.
@@ -55,25 +56,30 @@ def probe(
     started = time.monotonic()
     if not hasattr(os, "fork"):
         raise UnsupportedError("probing needs a system with fork, such as Linux or macOS")
-    if dialect not in (None, "onnx", "paddle"):
-        raise InputError(f"dialect is {dialect!r}; it must be 'onnx' or 'paddle'")
     if scheduler and not isinstance(target, str):
         raise InputError("a cluster needs the target's name, such as module:function")
-    own_graphs = _starting_graphs(graphs)
-    if not own_graphs and not builtin_graphs:
+    small = _read(graphs, "graph", harvest.MAX_SEED_NODES, harvest.MAX_SEED_BYTES)
+    whole = _read(from_model, "model", harvest.MAX_MODEL_NODES, harvest.MAX_MODEL_BYTES)
+    if not (small or whole or builtin_graphs):
         raise InputError("there are no starting graphs")
-    job = Job(target, dialect, own_graphs, builtin_graphs, seed, timeout)
+    job = Job(target, dialect, seed, timeout)
     seconds = seconds if seconds is not None else DEFAULT_SECONDS if cases is None else math.inf
     workers = workers or min(_cores(), MAX_DEFAULT_WORKERS)
     with dask_pool(job, scheduler) if scheduler else local_pool(job, workers) as submit:
-        description: Description = submit("describe").result()
-        ledger = _Ledger(
-            ProbeResult(description.name, description.version, seed), Path(out).absolute(), started
+        description: Description = submit("ask", "describe", builtin_graphs).result()
+        first = [*_given(submit, description, small), *_drawn(submit, description)]
+        if whole:
+            first += _harvested(submit, description, whole)
+            seconds += time.monotonic() - started  # a large model could otherwise use up the whole run
+        ledger, plan = (
+            Ledger(description, seed, Path(out).absolute(), started),
+            Plan(description, first, seed),
         )
-        plan = Plan(description.starts, seed)
         ledger.save()
         try:
-            for report in _reports(submit, plan, description.batch, cases, started + seconds):
+            for report in _reports(
+                submit, plan, 1 if description.is_slow else BATCH, cases, started + seconds
+            ):
                 ledger.add(report)
                 progress(ledger.result)
                 if len(ledger.result.findings) == max_findings:
@@ -82,6 +88,7 @@ def probe(
             ledger.result.interrupted = True
             raise
         finally:
+            ledger.result.untried = plan.untried
             ledger.save()
     return ledger.result
 
@@ -90,15 +97,16 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline: float) -> Iterable[Report]:
+def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline: float) -> Iterator[Report]:
     """In the order of their tasks, whichever worker ends first."""
     window: deque[Future] = deque()
     left = math.inf if cases is None else cases
-    width = FIRST_WINDOW
+    done = 0
     while time.monotonic() < deadline:
+        width = min(FIRST_WINDOW + done // BATCHES_PER_WIDENING, WINDOW)
         while len(window) < width and (tasks := plan.tasks(int(min(batch, left)))):
-            window.append(submit("examine", tasks))
-            left -= len(tasks)
+            window.append(submit("work", tasks))
+            left -= sum(isinstance(task, Try) for task in tasks)
         if not window:
             return
         try:
@@ -108,7 +116,7 @@ def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline
         except TimeoutError:
             break
         window.popleft()
-        width = min(width + 1, WINDOW)
+        done += 1
         for report in reports:
             plan.absorb(report)
             yield report
@@ -116,99 +124,62 @@ def _reports(submit: Submit, plan: Plan, batch: int, cases: int | None, deadline
         yield from future.result()
 
 
-class _Ledger:
-    def __init__(self, result: ProbeResult, folder: Path, started: float) -> None:
-        self.result, self._folder, self._started = result, folder, started
-        self._by_symptom: dict[Cause, Finding] = {}
-        self._by_cause: dict[Cause, Finding] = {}
-        self._items: dict[Case, list[str]] = {}
-        self._fired_on: set[Case] = set()
-        self._varied: Counter[str] = Counter()
-
-    def add(self, report: Report) -> None:
-        result, case, trial = self.result, report.case, report.trial
-        result.cases += 1
-        result.seconds = round(time.monotonic() - self._started, 2)
-        if trial.status == "rejected":
-            return
-        result.valid += 1
-        start = case._replace(variations=())
-        if report.survey:
-            self._items.setdefault(start, report.survey.items)
-        self._varied.update({f"{one.op}.{one.item}" for one in case.variations if one.item})
-        if trial.fired or trial.failed:
-            result.fired += 1
-            self._fired_on.add(start)
-        for name in trial.fired:
-            result.passes[name] = result.passes.get(name, 0) + 1
-        if report.fault:
-            self._add_fault(report.fault)
-        elif trial.failed:
-            result.unrepeatable += 1
-
-    def _add_fault(self, fault: Fault) -> None:
-        if fault.symptom not in self._by_symptom and (culprit := fault.culprit):
-            self._by_symptom[fault.symptom] = self._by_cause.get(culprit.cause) or self._new_finding(culprit)
-        if finding := self._by_symptom.get(fault.symptom):
-            finding.cases += 1
-            if finding.cases == 1:
-                self.save()
-
-    def _new_finding(self, culprit: Culprit) -> Finding:
-        cause, case, guilty, message, exhibit = culprit
-        # Named by its content, so that a later run into the same folder overwrites nothing.
-        digest = hashlib.sha256(b"".join(exhibit.files.values()) + repr(cause).encode()).hexdigest()[:8]
-        blamed = cause.pass_name or self.result.target
-        stem = re.sub(r"\W+", "_", blamed, flags=re.ASCII)[-40:].strip("_")
-        paths = {name: self._folder / f"{stem}-{cause.verdict}-{digest}" / name for name in exhibit.files}
-        write_files({paths[name]: content for name, content in exhibit.files.items()})
-        finding = self._by_cause[cause] = Finding(
-            verdict=cause.verdict,
-            pass_name=blamed,
-            op=guilty.op,
-            node=guilty.node,
-            item=guilty.item,
-            message=message,
-            graph=case.graph,
-            variations=["oneDNN on"] * case.mode.onednn + [str(one) for one in case.variations],
-            listing=exhibit.listing,
-            model=paths[exhibit.model],
-            inputs=paths[INPUTS],
-            script=paths.get(SCRIPT),
-            cases=0,
-        )
-        self.result.findings.append(finding)
-        return finding
-
-    def save(self) -> None:
-        items = {item for start in self._fired_on for item in self._items.get(start, ())}
-        self.result.varied = {item: self._varied[item] for item in sorted(items)}
-        self.result.graphs, self.result.graphs_fired = len(self._items), len(self._fired_on)
-        self.result.seconds = round(time.monotonic() - self._started, 2)
-        self.result.save(self._folder)
+def _read(sources: Any, noun: str, max_nodes: int, max_bytes: int) -> dict[str, Stored]:
+    """By name. A source is a model, a ModelProto, a file or a folder of files."""
+    is_one = isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable)
+    found = {}
+    for number, source in enumerate([sources] if is_one and sources is not None else sources or (), 1):
+        named = {f"{noun} {number}": source}
+        if isinstance(source, str | os.PathLike):
+            files = models_in(Path(source)) if Path(source).is_dir() else []
+            named = {str(file): file for file in files or [source]}
+        for name, one in named.items():
+            model = one if isinstance(one, Model) else load(one)
+            if model.missing_weights:
+                raise InputError(f"{name}: the prober needs its weights")
+            if model.op_counts().total() > max_nodes or harvest.weight_bytes(model) > max_bytes:
+                limits = f"at most {max_nodes:,} nodes and {max_bytes >> 20} MiB of weights"
+                if max_nodes == harvest.MAX_SEED_NODES:
+                    raise InputError(f"{name}: a starting graph may have {limits}; try --from-model")
+                raise InputError(f"{name}: too large to harvest; a model may have {limits}")
+            found[name] = Stored.of(model)
+    return found
 
 
-def _starting_graphs(sources: Iterable[Any]) -> dict[str, Stored]:
-    graphs = {}
-    for number, source in enumerate(sources, 1):
-        if not isinstance(source, str | os.PathLike):
-            graphs[f"graph {number}"] = _small(
-                source if isinstance(source, Model) else load(source), f"graph {number}"
+def _modes(description: Description, name: str, stored: Stored) -> tuple[Mode, ...]:
+    if modes := tuple(mode for mode in description.modes if mode.format == stored.format):
+        return modes
+    raise InputError(f"{name}: {description.name} does not take {stored.format} files")
+
+
+def _given(submit: Submit, description: Description, graphs: dict[str, Stored]) -> Iterator[Case]:
+    for name, stored in graphs.items():
+        cases = [Case(Seed(name, harvest.Given(stored)), mode) for mode in _modes(description, name, stored)]
+        try:
+            submit("ask", "check", cases[0]).result()
+        except OpdefError as error:
+            raise InputError(f"{name}: cannot be a starting graph: {error}") from None
+        yield from cases
+
+
+def _drawn(submit: Submit, description: Description) -> Iterator[Case]:
+    """The seeds from the guards of a user's rules."""
+    tasks = [task for _, task in description.guards if description.draws_first]
+    for task, future in [(task, submit("discover", task)) for task in tasks]:
+        yield from (case._replace(mode=mode) for case in future.result() for mode in task.modes)
+
+
+def _harvested(submit: Submit, description: Description, models: dict[str, Stored]) -> Iterator[Case]:
+    for name, stored in models.items():
+        source = harvest.FromModel(name, harvest.Given(stored), is_users=True)
+        modes = _modes(description, name, stored)
+        try:
+            # The last mode runs the most passes.
+            found = submit("discover", Discover(source, modes[::-1])).result()
+        except OpdefError as error:
+            raise InputError(f"{name}: cannot be harvested: {error}") from None
+        if not found:
+            raise InputError(
+                f"{name}: {description.name} changes nothing in it, so there is nothing to harvest"
             )
-            continue
-        path = Path(source)
-        models = (
-            sorted(file for file in path.iterdir() if file.suffix in _MODEL_SUFFIXES) if path.is_dir() else []
-        )
-        graphs |= {str(file): _small(load(file), str(file)) for file in models or [path]}
-    return graphs
-
-
-def _small(model: Model, name: str) -> Stored:
-    if model.missing_weights:
-        raise InputError(f"{name}: a starting graph needs its weights")
-    size = sum(value.weight.array.nbytes for value in model.graph.values() if value.weight)
-    if sum(1 for _ in model.graph.walk()) > MAX_GRAPH_NODES or size > MAX_GRAPH_BYTES:
-        limits = f"{MAX_GRAPH_NODES} nodes and {MAX_GRAPH_BYTES >> 20} MiB of weights"
-        raise InputError(f"{name}: a starting graph may have at most {limits}")
-    return Stored.of(model)
+        yield from (case._replace(mode=mode) for case in found for mode in modes)

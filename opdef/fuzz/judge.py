@@ -1,172 +1,191 @@
 """Telling a wrong result from rounding, an ill-conditioned graph and randomness."""
 
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
-from opdef.fuzz.case import Evidence, Trial
-from opdef.fuzz.mutations.fit import CASTS
-from opdef.fuzz.oracles import Arrays, Runner
-from opdef.fuzz.specimen import operands, result
-from opdef.fuzz.subject import Run, Subject
-from opdef.graph import Model, Value, Weight
+from opdef.difftest import noise
+from opdef.difftest.compare import TOLERANCE, Difference, Mismatch, compare, gaps, magnitudes
+from opdef.fuzz.case import Arrays, Evidence, Rejected, Symptom, Trial
+from opdef.fuzz.mutant import operands, result
+from opdef.fuzz.oracle import Baseline, Run, Runner
+from opdef.graph import Model
+from opdef.graph.conformance import is_random
 from opdef.graph.meta import Array
+from opdef.infermeta import infer_model
+from opdef.runtime.extract import with_outputs
 
-# A float output is wrong only past this share of its largest value, or of 1 if that is more.
-TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2
-# How far every float is nudged, and how many times what that moves an output is put down to rounding.
-NUDGE, HALF_NUDGE, NOISE_MARGIN = 2e-6, 2e-3, 10
-NUDGED_PAIRS = 3
+# Wider than `verify` allows, as fused kernels approximate, and a false finding costs its reader dearly.
+LEAST_TOLERANCE = 2e-3
+MARGIN = 2  # a result is wrong only this far past what rounding explains, so that its script is not flaky
 RANDOM_RUNS = 12
+MAX_REQUANTISED = 0.25  # the share of elements that may land on the next quantisation step
 
-# After its first operand, each of these takes floats that must stay exact.
-_EXACT_OPERANDS = {"Pow", "pow", "elementwise_pow", "Resize", "Upsample", "Range"}
+_VANISHING, _SATURATING = 1e-2, 40
+_FILLER = 1e30  # graphs use larger numbers as masks, which say nothing of the scale
 
 
-def judge(subject: Subject, runner: Runner, only: int | None = None) -> Trial | None:
-    """The first fault that the target's result shows, on any of the runs or `only` on that one."""
+def failure(symptom: Symptom, message: str, evidence: Evidence | None = None) -> Trial:
+    """Errors that differ only in names and numbers have one origin."""
+    origin = (
+        re.sub(r"""'.*?'|".*?"|\(.*?\)|\S*\d\S*""", "", message)[:160]
+        if symptom.verdict == "invalid"
+        else None
+    )
+    return Trial(symptom=symptom, message=message, evidence=evidence, origin=origin)
+
+
+def judge(baseline: Baseline, runner: Runner, runs: Iterable[Run]) -> Trial:
+    """The first fault that the target's result shows. Raises Rejected if a difference cannot be judged."""
     # Some tools turn every overridable initializer into a constant, and say so by dropping the input.
-    frozen = {value.name for value in subject.model.graph.inputs if value.overridable} - set(runner.inputs)
-    for index, run in enumerate(subject.runs):
-        if only not in (None, index) or frozen.intersection(run.feeds):
-            continue
-        fault = _fault(subject, run, runner)
-        if fault and subject.is_defined(run):
-            return fault._replace(evidence=fault.evidence._replace(inputs=index))
-    return None
+    frozen = {value.name for value in baseline.model.graph.inputs if value.overridable} - {
+        *runner.session.inputs
+    }
+    for run in runs:
+        if (
+            frozen.isdisjoint(run.feeds)
+            and (fault := _fault(baseline, run, runner))
+            and baseline.is_defined(run)
+        ):
+            return fault
+    return Trial()
 
 
-def _fault(subject: Subject, run: Run, runner: Runner) -> Trial | None:
-    def rerun() -> Arrays:
-        outputs = runner.run(run.feeds)
-        # Paddle's own passes rename the outputs of a legacy file.
-        renamed = subject.format == "pdmodel" and len(outputs) == len(run.outputs)
-        return dict(zip(run.outputs, outputs.values(), strict=True)) if renamed else outputs
-
+def _fault(baseline: Baseline, run: Run, runner: Runner) -> Trial | None:
     try:
-        outputs = rerun()
-    except Exception as error:
-        return Trial("invalid", f"the result does not run: {error}")
+        outputs = runner.run(run.feeds)
+    except Rejected as error:
+        return failure(Symptom.DOES_NOT_RUN, f"the result does not run: {error}", Evidence(run.feeds))
     for name, expected in run.outputs.items():
-        actual, evidence = outputs.get(name), Evidence(output=name)
-        if not isinstance(actual, np.ndarray):
-            return Trial("invalid", f"an output is gone: {name}", evidence=evidence)
-        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-            return Trial("wrong", f"{name} is {_type(actual)}, not {_type(expected)}", evidence=evidence)
-        error_size = distance(expected, actual)
-        if error_size <= least_tolerance(expected):
+        if not isinstance(actual := outputs.get(name), np.ndarray):
+            return failure(Symptom.OUTPUT_LOST, f"an output is gone: {name}", Evidence(run.feeds, name))
+        if compare(expected, actual, tolerance=LEAST_TOLERANCE, finite_only=True).ok:
             continue
-        repeats = RANDOM_RUNS if subject.may_be_random else 2
-        draws = {subject.runner.run(run.feeds)[name].tobytes() for _ in range(repeats)}
-        if draws != {expected.tobytes()}:
-            if len(draws) == RANDOM_RUNS and len({rerun()[name].tobytes() for _ in range(RANDOM_RUNS)}) == 1:
-                message = f"{name} was random, and is now the same in every run"
-                return Trial("wrong", message, evidence=evidence._replace(randomness_lost=True))
-        elif error_size > 2 * (tolerance := _tolerance(subject, run, name)):
-            message = f"{name} is off by {error_size:.3g}, where rounding explains at most {tolerance:.2g}"
-            return Trial("wrong", message, evidence=evidence._replace(tolerance=tolerance))
+        evidence = Evidence(run.feeds, name, expected, actual)
+        may_be_random = any(map(is_random, baseline.model.graph.walk()))
+        draws = _draws(baseline.runner, run.feeds, name, RANDOM_RUNS if may_be_random else 2)
+        if actual.dtype != expected.dtype or draws == {_content(expected)}:
+            if wrong := _beyond_rounding(baseline, run, name, actual):
+                difference, allowed = wrong
+                is_numeric = difference.kind is Mismatch.VALUES
+                message = f"{name}: {difference.cause}" + f", where rounding explains {allowed:.2g}" * bool(
+                    allowed
+                )
+                at = difference.at if is_numeric else None
+                return failure(Symptom.DIFFERS, message, evidence._replace(at=at, tolerance=allowed))
+        elif len(draws) == RANDOM_RUNS and len(_draws(runner, run.feeds, name, RANDOM_RUNS)) == 1:
+            return failure(
+                Symptom.RANDOMNESS_LOST, f"{name} was random, and is now the same in every run", evidence
+            )
     return None
 
 
-def _type(array: Array) -> str:
-    return f"{array.dtype}{list(array.shape)}"
+def _draws(runner: Runner, feeds: Arrays, name: str, count: int) -> set[object]:
+    return {_content(runner.run(feeds)[name]) for _ in range(count)}
 
 
-def distance(expected: Array, actual: Array) -> float:
-    """The largest difference, over the elements at which the original is finite."""
-    if np.array_equal(expected, actual):
-        return 0.0
-    if expected.shape != actual.shape or expected.dtype.kind in "OSU":
-        return math.inf
-    known = np.isfinite(expected)
-    gaps = np.abs(expected[known].astype(np.float64) - actual[known].astype(np.float64))
-    return float(np.nan_to_num(gaps, nan=math.inf, posinf=math.inf).max(initial=0))
+def _content(array: Array) -> object:
+    return repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+
+
+def _beyond_rounding(
+    baseline: Baseline, run: Run, name: str, actual: Array
+) -> tuple[Difference, float] | None:
+    """The difference, with the error that rounding explains at its worst element."""
+    expected = run.outputs[name]
+    if (plain := compare(expected, actual)).kind is Mismatch.DTYPE:
+        return plain, 0.0
+    model = baseline.model.copy()
+    infer_model(model)
+    inner = [result(node).name for node in model.graph if result(node).meta.dtype is not None]
+    tensors = {**run.feeds, **baseline.run_variant(with_outputs(baseline.model, inner), run.feeds)}
+    if plain.kind is Mismatch.VALUES and not _is_tame(model, tensors, baseline.mutant.with_nan):
+        return None
+    if plain.kind is Mismatch.VALUES and _makes_ties(model, run.feeds):
+        return None
+    precision = noise.precision(model)
+    tolerance = max(LEAST_TOLERANCE, 5 * TOLERANCE[precision])
+    # A float16 tensor anywhere limits the precision of all that follows, and tools drop such casts.
+    for short in {value.meta.dtype.name for value in model.graph.values() if value.meta.dtype is not None}:
+        tolerance = max(tolerance, 5 * TOLERANCE.get(short, 0))
+    others = []
+    for nudged, feeds in noise.nudged(model, run.feeds):
+        with suppress(Rejected):
+            others.append(
+                baseline.run_variant(nudged, feeds)[nudged.output_names[[*run.outputs].index(name)]]
+            )
+    if not others:
+        raise Rejected("the oracle runs no nudged copy, so rounding cannot be told from a fault")
+    weighed = noise.weigh(expected, actual, others, MARGIN * tolerance, finite_only=True)
+    difference = weighed.difference
+    if weighed.outcome is not noise.Outcome.DIFFERENT:
+        return None
+    if difference.kind is not Mismatch.VALUES or expected.dtype.kind in "OSU":
+        return difference, 0.0
+    floor = _quantisation_step(model, tensors, expected) * (difference.share <= MAX_REQUANTISED)
+    if expected.dtype.kind == "f":  # as in log(exp(x)), where nudging a small x shows nothing
+        largest = max(_largest(array) for array in tensors.values() if array.dtype.kind == "f")
+        floor = max(floor, noise.NOISE_FACTOR * noise.NUDGE[precision] * largest)
+    allowed = max(weighed.allowed / MARGIN, floor)
+    gap = float(gaps(expected, actual)[difference.at])
+    return (difference, allowed) if gap > MARGIN * allowed else None
 
 
 def _largest(array: Array) -> float:
-    """Infinities and the lowest float, which graphs use as fillers, say nothing of the scale."""
-    sizes = np.abs(array.astype(np.float64))
-    return float(sizes[sizes < 1e30].max(initial=0))
+    sizes = magnitudes(array)
+    return float(sizes[sizes < _FILLER].max(initial=0))
 
 
-def least_tolerance(expected: Array) -> float:
-    if expected.dtype.kind != "f":
+def _quantisation_step(model: Model, tensors: Mapping[str, Array], output: Array) -> float:
+    """An integer kernel may round a tie the other way from the float ops that it replaces."""
+    if not any(node.has("quantize") for node in model.graph):
         return 0.0
-    return (HALF_TOLERANCE if expected.dtype == np.float16 else TOLERANCE) * max(_largest(expected), 1.0)
+    scales = [value for node in model.graph if node.has("dequantize") for value in operands(node)[1:2]]
+    steps = [tensors.get(value.name, value.const) for value in scales]
+    return (
+        1.0
+        if output.dtype.kind != "f"
+        else max((_largest(one) for one in steps if one is not None), default=0)
+    )
 
 
-def _tolerance(subject: Subject, run: Run, name: str) -> float:
-    """How far a valid rewrite could move an output on this run: infinite if that cannot be bounded."""
-    expected = run.outputs[name]
-    position = list(run.outputs).index(name)
-    try:
-        tensors = _every_tensor(subject, run)
-        if not _is_tame(subject.model, tensors):
-            return math.inf
-        is_half = any(array.dtype == np.float16 for array in tensors.values())
-        nudge = HALF_NUDGE if is_half else NUDGE
-        noise = max(distance(expected, outputs[position]) for outputs in _nudged(subject, run, nudge))
-    except Exception:  # the oracle's errors have no common base
-        return math.inf
-    bounds = [least_tolerance(expected), NOISE_MARGIN * noise]
-    if expected.dtype.kind == "f":
-        inner = max(_largest(array) for array in tensors.values() if array.dtype.kind == "f")
-        bounds += [NOISE_MARGIN * nudge * inner, HALF_TOLERANCE * is_half * max(_largest(expected), 1.0)]
-    return max(bounds)
-
-
-def _every_tensor(subject: Subject, run: Run) -> dict[str, Array]:
-    model = subject.model.copy()
-    model.graph.outputs = list(dict.fromkeys([*model.graph.outputs, *map(result, model.graph)]))
-    model.output_names = [value.name for value in model.graph.outputs]
-    outputs = subject.run_variant(model, run.feeds)
-    return {**run.feeds, **dict(zip(model.output_names, outputs, strict=True))}
-
-
-def _is_tame(model: Model, tensors: Mapping[str, Array]) -> bool:
+def _is_tame(model: Model, tensors: Mapping[str, Array], fed_nan: bool) -> bool:
     """False if the original overflows, underflows, or casts a number to a type that cannot hold it."""
     constants = [value.weight.array for value in model.graph.weights if value.weight]
     settings = [value for node in model.graph for value in node.attrs.values() if isinstance(value, float)]
     has_infinity = any(np.isinf(data).any() for data in (*filter(_is_float, constants), np.array(settings)))
     for array in filter(_is_float, tensors.values()):
-        if np.isnan(array).any() or (np.isinf(array).any() and not has_infinity):
+        if (np.isnan(array).any() and not fed_nan) or (np.isinf(array).any() and not has_infinity):
             return False
         if ((array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)).any():
             return False
     for node in model.graph:
-        if node.type in CASTS and (target := tensors[result(node).name]).dtype.kind in "iu":
-            source = operands(node)[0]
-            data = tensors.get(source.name, source.weight.array if source.weight else target)
-            if _is_float(data) and (np.trunc(data) != target).any():
+        for source in node.operands("cast"):
+            target = tensors.get(result(node).name)
+            data = tensors.get(source.name, source.const)
+            is_lossy = (
+                target is not None and data is not None and target.dtype.kind in "iu" and _is_float(data)
+            )
+            if is_lossy and np.any(np.trunc(data) != target):  # type: ignore[arg-type]
                 return False
     return True
 
 
+def _makes_ties(model: Model, feeds: Arrays) -> bool:
+    """Whether a step op reads results that rounding may have made equal, as exp does to extreme numbers."""
+    steps = (
+        value for node in model.graph.walk() for trait in ("step", "picks") for value in node.operands(trait)
+    )
+    sizes = [magnitudes(array) for array in feeds.values() if _is_float(array) and array.any()]
+    is_extreme = any(
+        one.max() > _SATURATING or np.median(one[one != 0]) < _VANISHING for one in sizes if one.any()
+    )
+    return is_extreme and any(
+        value.producer and value.meta.dtype is not None and value.meta.dtype.kind == "f" for value in steps
+    )
+
+
 def _is_float(array: Array) -> bool:
     return array.dtype.kind == "f"
-
-
-def _nudged(subject: Subject, run: Run, nudge: float) -> Iterator[list[Array]]:
-    """The outputs with every float input and constant moved by a few roundings, each way in turn."""
-    for seed in range(NUDGED_PAIRS):
-        for step in (nudge, -nudge):
-            random = np.random.default_rng(seed)
-            model, feeds = subject.model.copy(), dict(run.feeds)
-            for value in filter(_may_move, model.graph.values()):
-                if value.name in feeds:
-                    feeds[value.name] = _moved(feeds[value.name], step, random)
-                elif value.weight is not None:
-                    value.weight = Weight(_moved(value.weight.array, step, random))
-            yield subject.run_variant(model, feeds)
-
-
-def _may_move(value: Value) -> bool:
-    return not any(user.type in _EXACT_OPERANDS and value in operands(user)[1:] for user in value.users)
-
-
-def _moved(array: Array, step: float, random: Any) -> Array:
-    if not _is_float(array):
-        return array
-    return np.asarray(array * (1 + step * random.choice([-1, -0.5, 0.5, 1], array.shape)), array.dtype)

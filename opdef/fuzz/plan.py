@@ -1,103 +1,163 @@
-"""Choosing the next cases: starting graphs, single variations of them, and all along some combinations.
+"""Choosing the next tasks: finding seeds, trying them, mutating those on which the target fires.
 
-The choice depends only on the seed and on the reports absorbed so far.
+The choice depends only on the random seed and on the reports absorbed so far.
 """
 
 import heapq
 import itertools
 import random
 from collections import Counter, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from opdef.fuzz.case import Case, Variation, by_place
-from opdef.fuzz.examiner import Report, Task
+from opdef.fuzz.case import Case, Edit, Mutation, Symptom, Trial, by_place
+from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 
-# Shares of the effort, among the sources that have a case to give.
-SURVEYS, FIRING, IDLE, COMBINATIONS = 10, 8, 1, 1
-# How soon a graph's variations come, beside 1 for a starting graph on which the target is right.
-ALREADY_FAILING, PROMOTED = 0.3, 0.4
-# How soon each kind of variation comes, beside 1 for the rest: first what a pass most often forgets.
+# Shares of the tasks, among the kinds that have one to give.
+SEEDS, SOURCES, FIRING, IDLE, COMBINATIONS = 11, 3, 8, 1, 1.5
+# How soon a graph's mutations come, beside 1 for a seed on which the target is right.
+ALREADY_FAILING, PROMOTED = 0.2, 0.4
+# How soon a mutation comes that is on an item which the target changed, or on an op which it left alone.
+ON_THE_ITEM, ELSEWHERE = 8, 0.5
+# How soon each kind of mutation comes, beside 1 for the rest: first what a pass most often forgets.
 URGENCY = {
-    "in": 6, "left to its default": 5, "set to": 3, "added as": 3, "added and fetched": 3, "left out": 3,
-    "given another rank, as": 2, "multiplied by": 1.5, "changed to": 1.5, "given at run time": 1.5,
-    "at opset": 0.6, "added at run time as": 0.5, "made dynamic on the axes": 0.5, "used in a subgraph": 0.5,
-    "replaced by": 0.3,
+    Edit.DTYPE: 6, Edit.UNSET: 5, Edit.SET: 3, Edit.ADD_INPUT: 3, Edit.ADD_OUTPUT: 3, Edit.DROP_INPUT: 3,
+    Edit.SIGNEDNESS: 3, Edit.RANK: 2, Edit.PER_AXIS: 2, Edit.MULTIPLY: 1.5, Edit.SET_INTEGERS: 1.5,
+    Edit.RUN_TIME: 1.5, Edit.FILL: 1.5, Edit.OPSET: 0.6, Edit.ADD_RUN_TIME_INPUT: 0.5, Edit.DYNAMIC: 0.5,
+    Edit.CAPTURE: 0.5, Edit.TWICE: 0.4, Edit.EMPTY: 0.3, Edit.EMPTY_AT_RUN_TIME: 0.3, Edit.SWAP_OP: 0.2,
+    Edit.NAN: 0.1,
 }  # fmt: skip
-# An optimiser that does nothing at one opset may well fire at an older one.
-OLDER_OPSET = Variation("at opset", 11)
-# How many variants of a starting graph may become starting points, for making the target do something new.
-MAX_PROMOTIONS = 3
-MAX_PARENTS = 200  # for each starting graph
-
-Queue = list[tuple[float, float, Case]]  # a heap, by rank
+MAX_PROMOTIONS = 3  # mutants of one seed that become seeds too, for making the target do something new
+MAX_PARENTS = 200  # for each seed
+ENOUGH_SEEDS = 40  # waiting to be tried, past which no more are looked for
 
 
 class Plan:
-    def __init__(self, starts: Sequence[Case], seed: int) -> None:
-        self._chance = random.Random(seed)
+    def __init__(self, description: Description, first: Sequence[Case], seed: int) -> None:
+        """`first` are the seeds that the user gave, or that are sure to matter."""
+        self._description, self._chance = description, random.Random(seed)
         self._numbers = itertools.count()
-        self._surveys = deque(starts)
-        # Single variations of the graphs on which the target fires, and of the others.
-        self._firing: Queue = []
-        self._idle: Queue = []
-        self._queued: Counter[Hashable] = Counter()
-        self._effects: set[Hashable] = set()
-        self._promotions: Counter[Case] = Counter()
+        self._first, self._patterns, self._found = deque(first), deque(description.patterns), deque[Case]()
+        self._sources = deque(description.sources)
+        self._reserve = [] if description.draws_first else list(description.guards)
+        self._traces: deque[Trace] = deque()
+        self._firing: list[tuple[float, int, Case]] = []  # a heap of single mutations, by rank
+        self._idle: list[Case] = []
         self._parents: dict[Case, list[Case]] = {}
+        self._other_modes: dict[Case, list[Case]] = {}
+        self._queued: Counter[Hashable] = Counter()
+        self._promotions: Counter[Case] = Counter()
+        self._effects: set[Hashable] = set()
+        self._seen_passes: set[str] = set()
 
-    def tasks(self, count: int) -> list[Task]:
-        """Fewer than `count` when the rest must wait for reports."""
-        return list(itertools.islice(iter(self._next, None), count))
+    @property
+    def untried(self) -> int:
+        """The seeds, and sources of seeds, that are still waiting."""
+        return len(self._first) + len(self._patterns) + len(self._found) + len(self._sources)
+
+    def tasks(self, cases: int) -> list[Task]:
+        """Fewer than that many cases when the rest must wait for reports."""
+        tasks: list[Task] = []
+        while len(tasks) < cases and (task := self._next()):
+            tasks.append(task)
+        return tasks
 
     def _next(self) -> Task | None:
-        sources = (self._surveys, self._firing, self._idle, self._parents)
-        shares = (SURVEYS, FIRING, IDLE, COMBINATIONS)
-        if not any(sources):
-            return None
-        [source] = self._chance.choices(
-            sources, [s * bool(left) for s, left in zip(shares, sources, strict=True)]
-        )
-        number = next(self._numbers)
-        if isinstance(source, deque):
-            return Task(number, source.popleft(), survey=True)
-        if isinstance(source, list):
-            return Task(number, heapq.heappop(source)[2])
+        if self._traces:
+            return self._traces.popleft()
+        if self._reserve and not self._patterns:  # rules that no pattern woke get seeds from their guards
+            self._sources.extendleft(task for name, task in self._reserve if name not in self._seen_passes)
+            self._reserve = []
+        kinds: list[tuple[Callable[[], Task], float, object]] = [
+            (self._seed, SEEDS, self._first or self._patterns or self._found),
+            (
+                self._sources.popleft,
+                SOURCES,
+                self._sources and len(self._found) < ENOUGH_SEEDS and not self._first,
+            ),
+            (lambda: self._try(heapq.heappop(self._firing)[2]), FIRING, self._firing),
+            (lambda: self._try(self._chance.choice(self._idle), extra=1), IDLE, self._idle),
+            (self._combination, COMBINATIONS, self._parents),
+        ]
+        shares = [share * bool(is_ready) for _, share, is_ready in kinds]
+        return self._chance.choices(kinds, shares)[0][0]() if any(shares) else None
+
+    def _try(self, case: Case, *, survey: bool = False, extra: int = 0) -> Try:
+        return Try(next(self._numbers), case, survey, extra, self._chance.getrandbits(32) if extra else 0)
+
+    def _seed(self) -> Try:
+        waiting = [queue for queue in (self._patterns, self._patterns, self._found) if queue]
+        return self._try((self._first or self._chance.choice(waiting)).popleft(), survey=True)
+
+    def _combination(self) -> Try:
         parents = self._chance.choice(list(self._parents.values()))
         parent = self._chance.choice(parents) if self._chance.random() < 0.7 else parents[0]
-        extra = self._chance.choice((1, 1, 2) if parent.variations else (2, 2, 3))
-        return Task(number, parent, extra=extra, seed=self._chance.getrandbits(32))
+        return self._try(parent, extra=self._chance.choice((1, 1, 2) if parent.mutations else (2, 2, 3)))
 
     def absorb(self, report: Report) -> None:
-        case, trial = report.case, report.trial
-        if report.survey and not trial.hung:
-            self._queue(report, report.survey.variations)
-        if trial.status != "passed" or not trial.fired:
+        task, case, trial = report.task, report.case, report.trial
+        self._seen_passes.update(report.traced)
+        if isinstance(task, Discover):
+            self._add_seeds(report.found, task)
+            if not report.found and (again := task.source.again()):
+                self._sources.append(task._replace(source=again))
+        if not isinstance(task, Try) or case is None or trial is None:
             return
-        start = case._replace(variations=())
-        is_new = (case.mode, trial.effect) not in self._effects or start not in self._parents
-        if is_new and len(case.variations) == 1 and self._promotions[start] < MAX_PROMOTIONS:
-            self._promotions[start] += 1
-            self._surveys.append(case)
+        if trial.fired or not trial.valid:
+            self._found.extend(self._other_modes.pop(case, ()))
+        if task.survey and trial.valid and not trial.fired:
+            self._idle += [case, *self._other_modes.pop(case, ())]
+        if report.survey:
+            self._queue(case, trial, report.survey.mutations)
+        if trial.effect is None:
+            return
+        self._seen_passes.update(trial.effect.passes)
+        is_new = (case.mode, trial.effect) not in self._effects
         self._effects.add((case.mode, trial.effect))
+        unseen = tuple(name for name in self._description.passes[case.mode] if name not in self._seen_passes)
+        if unseen and not self._description.names_passes and (is_new or task.survey):
+            self._traces.append(Trace(case, unseen))
+        if trial.passed:
+            self._adopt(case, is_new)
+
+    def _add_seeds(self, cases: Iterable[Case], task: Discover) -> None:
+        """Each is tried in one mode, and in the others if the target fires."""
+        for case in cases:
+            first, *others = (
+                case._replace(mode=mode) for mode in self._chance.sample(task.modes, len(task.modes))
+            )
+            self._found.append(first)
+            self._other_modes[first] = others
+
+    def _adopt(self, case: Case, is_new: bool) -> None:
+        """Keep a case on which the target was right, to mutate it further."""
+        start = case.start
+        is_promising = is_new or start not in self._parents
+        if is_promising and len(case.mutations) == 1 and self._promotions[start] < MAX_PROMOTIONS:
+            self._promotions[start] += 1
+            self._found.append(case)
         parents = self._parents.setdefault(start, [])
-        if len(parents) < MAX_PARENTS and len(case.variations) <= 2:
+        if len(parents) < MAX_PARENTS and len(case.mutations) <= 2:
             parents.append(case)
 
-    def _queue(self, report: Report, variations: Sequence[Variation]) -> None:
+    def _queue(self, case: Case, trial: Trial, mutations: Sequence[Mutation]) -> None:
         """Rank them so that each place and kind has an early turn, however many values it has."""
-        case, trial = report.case, report.trial
-        queue = self._firing if trial.fired or trial.failed else self._idle
-        weight = ALREADY_FAILING if trial.failed else PROMOTED if case.variations else 1.0
-        for group in by_place(variations):
-            kind, op, item = group[0].kind, group[0].op, group[0].item
+        if trial.symptom is Symptom.HUNG:
+            return  # its mutants would mostly hang too, and each would cost the whole timeout
+        weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations else 1.0
+        changed, items = (trial.effect.changed, trial.effect.items) if trial.effect else ((), ())
+        for group in by_place(mutations):
+            edit, op, item = group[0].edit, group[0].op, group[0].item
             # The same change to the same op can wait, in a graph that the target treats like an earlier one.
-            place = (case.mode, trial.effect, kind, op or case.graph, item)
+            place = (case.mode, trial.effect, edit, op or case.seed, item)
             self._queued[place] += 1
-            pace = weight * URGENCY.get(kind, 1) * (len(group) / self._queued[place]) ** 0.5
-            for turn, variation in enumerate(self._chance.sample(group, len(group))):
+            aim = (
+                ON_THE_ITEM
+                if (op, item) in items
+                else ELSEWHERE
+                if op and changed and op not in changed
+                else 1
+            )
+            pace = weight * aim * URGENCY.get(edit, 1) * (min(len(group), 12) / self._queued[place]) ** 0.5
+            for turn, mutation in enumerate(self._chance.sample(group, len(group))):
                 rank = (turn + self._chance.random()) / pace
-                if queue is self._idle and variation == OLDER_OPSET:
-                    rank = self._chance.random() / URGENCY["in"]
-                elif queue is self._idle and not op:
-                    rank += 1  # other changes to a whole graph seldom wake a pass
-                heapq.heappush(queue, (rank, self._chance.random(), case.plus(variation)))
+                heapq.heappush(self._firing, (rank, next(self._numbers), case.plus(mutation)))

@@ -1,4 +1,4 @@
-"""Where examiners run: in local processes, or on a Dask cluster."""
+"""Where workers run: in local processes, or on a Dask cluster."""
 
 import threading
 import uuid
@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from opdef.errors import InputError, require
-from opdef.fuzz.examiner import Examiner
 from opdef.fuzz.job import Job
+from opdef.fuzz.worker import Worker
 
 CONNECT_SECONDS = 15
 
@@ -23,26 +23,26 @@ class Future(Protocol):
 
 class Submit(Protocol):
     def __call__(self, method: str, *arguments: Any) -> Future:
-        """Call that method of some free Examiner."""
+        """Call that method of some free Worker."""
 
 
 @contextmanager
 def local_pool(job: Job, workers: int) -> Iterator[Submit]:
-    free: SimpleQueue[Examiner] = SimpleQueue()
+    free: SimpleQueue[Worker] = SimpleQueue()
 
     def work(method: str, *arguments: Any) -> Any:
-        examiner = free.get()
+        worker = free.get()
         try:
-            return getattr(examiner, method)(*arguments)
+            return getattr(worker, method)(*arguments)
         finally:
-            free.put(examiner)
+            free.put(worker)
 
     with ExitStack() as cleanup:
         threads = cleanup.enter_context(ThreadPoolExecutor(workers))
         for _ in range(workers):
-            examiner = Examiner(job)
-            cleanup.callback(examiner.sandbox.close)
-            free.put(examiner)
+            worker = Worker(job)
+            cleanup.callback(worker.sandbox.close)
+            free.put(worker)
         cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
         yield lambda method, *arguments: threads.submit(work, method, *arguments)
 
@@ -69,8 +69,8 @@ def dask_pool(job: Job, address: str) -> Iterator[Submit]:
                 client.run(_end_run, run, on_error="ignore")
 
 
-# On a Dask worker: the examiner of each run and thread, and the runs that are over.
-_examiners: dict[tuple[str, int], Examiner] = {}
+# In a Dask process: the worker of each run and thread, and the runs that are over.
+_workers: dict[tuple[str, int], Worker] = {}
 _ended: set[str] = set()
 _lock = threading.Lock()
 
@@ -84,14 +84,14 @@ class _Call:
         with _lock:
             if self.run in _ended:
                 return []
-            if key not in _examiners:
-                _examiners[key] = Examiner(self.job)
-            examiner = _examiners[key]
-        return getattr(examiner, self.method)(*self.arguments)
+            if key not in _workers:
+                _workers[key] = Worker(self.job)
+            worker = _workers[key]
+        return getattr(worker, self.method)(*self.arguments)
 
 
 def _end_run(run: str) -> None:
     with _lock:
         _ended.add(run)
-        for key in [key for key in _examiners if key[0] == run]:
-            _examiners.pop(key).sandbox.close()
+        for key in [key for key in _workers if key[0] == run]:
+            _workers.pop(key).sandbox.close()

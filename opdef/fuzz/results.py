@@ -13,7 +13,24 @@ from opdef.files import write_files
 FILE_NAME = "findings.json"
 FORMAT_VERSION = 1
 
-_PATHS = ("model", "inputs", "script")
+INPUTS, SCRIPT, ISSUE = "inputs.npz", "reproduce.py", "issue.md"
+RESULT = "result"  # the stem of the files that the target wrote
+
+# With less than this, a lack of findings means little.
+MIN_FIRED = 10
+MIN_PASSES, MIN_ITEMS = 0.8, 0.75  # the shares that fired, and that were varied
+
+_PATHS = ("model", "inputs", "script", "issue")
+# Files of the first release lack these keys.
+_LATER = {
+    "issue",
+    "confirmed",
+    "idle_passes",
+    "never_varied_firing",
+    "untried",
+    "internal_errors",
+    "tracebacks",
+}
 
 
 @dataclass
@@ -31,6 +48,9 @@ class Finding:
     inputs: Path
     script: Path | None  # None for a target that cannot be imported by name
     cases: int = 1  # how many failed for this cause
+    issue: Path | None = None  # a report to paste into an issue tracker
+    # Whether a second implementation gives the original's true outputs; None if none can run the graph.
+    confirmed: bool | None = None
 
     @property
     def situation(self) -> str:
@@ -61,37 +81,68 @@ class ProbeResult:
     unrepeatable: int = 0  # failures that a replay did not show again, and that are therefore not findings
     interrupted: bool = False
     findings: list[Finding] = field(default_factory=list)
+    idle_passes: list[str] = field(default_factory=list)  # the target's passes that never fired
+    never_varied_firing: list[str] = field(default_factory=list)  # items not varied in a case where it fired
+    untried: int = 0  # the seeds, and sources of seeds, that the run did not reach
+    internal_errors: int = 0  # tasks that ended in an exception of opdef's own
+    tracebacks: list[str] = field(default_factory=list)  # the first few of those
 
     @property
     def conclusive(self) -> bool:
         """Whether a lack of findings would mean anything."""
-        return self.fired > 0
+        return not self.gaps()
+
+    def gaps(self, shown: int = 20) -> list[str]:
+        """What keeps the run from being conclusive, with what to do about it."""
+        gaps = []
+        if self.internal_errors:
+            cause = "".join(one.partition("\n")[0] for one in self.tracebacks[:1])
+            where = f"the tracebacks are in {FILE_NAME}"
+            gaps.append(f"opdef itself failed in {self.internal_errors:,} tasks ({cause}); {where}")
+        if not self.fired:
+            return [
+                *gaps,
+                "the target never fired; give it a graph that it rewrites, with --graph or --from-model",
+            ]
+        if self.fired < MIN_FIRED:
+            gaps.append(
+                f"the target fired on only {self.fired} of {self.valid:,} valid cases; run it for longer"
+            )
+        fired = len(self.passes.keys() - {self.target})
+        if fired < MIN_PASSES * (fired + len(self.idle_passes)):
+            gaps.append(f"these passes never fired: {_listed(self.idle_passes, shown)}")
+        untouched = [item for item, count in self.varied.items() if not count]
+        if len(untouched) > (1 - MIN_ITEMS) * len(self.varied):
+            gaps.append(f"these def items were never varied: {_listed(untouched, shown)}")
+        return gaps
 
     def summary(self, shown: int) -> list[str]:
         """What was tried, in a few lines that each name at most `shown` things."""
-
-        def listed(names: list[str]) -> str:
-            return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
-
         target = f"{self.target} {self.target_version}".strip()
         lines = [
             f"{target}: {self.cases:,} cases in {self.seconds:.0f} s, {self.valid:,} of them valid.",
             f"It fired on {self.fired:,}, made from {self.graphs_fired} of {self.graphs} starting graphs.",
         ]
-        if self.passes.keys() - {self.target}:
-            counts = Counter(self.passes).most_common()
-            lines.append(f"Fired: {listed([f'{name} ({count:,})' for name, count in counts])}.")
+        counts = Counter(self.passes).most_common() if self.passes.keys() - {self.target} else []
         varied = [item for item, count in Counter(self.varied).most_common() if count]
-        if varied:
-            lines.append(
-                f"Varied {len(varied)} of the {len(self.varied)} def items of those graphs: {listed(varied)}."
-            )
-        if untouched := [item for item, count in self.varied.items() if not count]:
-            lines.append(f"Not varied: {listed(untouched)}.")
+        lists = {
+            "Fired": [f"{name} ({count:,})" for name, count in counts],
+            "Never fired": self.idle_passes,
+            f"Varied {len(varied)} of the {len(self.varied)} def items of the ops that it changed": varied,
+            "Not varied": [item for item, count in self.varied.items() if not count],
+            "Varied, but it then never fired": [
+                one for one in self.never_varied_firing if self.varied.get(one)
+            ],
+        }
+        lines += [f"{title}: {_listed(names, shown)}." for title, names in lists.items() if names]
+        if self.untried:
+            lines.append(f"The run ended before {self.untried:,} starting graphs and ops were reached.")
         if self.valid > 1 and sum(finding.cases for finding in self.findings) == self.valid:
             lines.append("It failed on every valid case, so check that it is called as it expects.")
         if self.unrepeatable:
             lines.append(f"Failures left out, since a replay did not show them again: {self.unrepeatable}.")
+        if self.internal_errors:
+            lines.append(f"Tasks in which opdef itself failed: {self.internal_errors:,}. See {FILE_NAME}.")
         return lines
 
     def as_json(self, relative_to: Path | None = None) -> dict[str, Any]:
@@ -107,6 +158,10 @@ class ProbeResult:
         write_files({folder / FILE_NAME: f"{text}\n".encode()})
 
 
+def _listed(names: list[str], shown: int) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+
+
 def read_findings(path: str | os.PathLike[str]) -> ProbeResult:
     """Read a `findings.json`, or the folder that holds one."""
     path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
@@ -118,7 +173,9 @@ def read_findings(path: str | os.PathLike[str]) -> ProbeResult:
             )
         findings = []
         for entry in document["findings"]:
-            paths = {key: entry[key] and path.absolute().parent / entry[key] for key in _PATHS}
+            paths = {
+                key: entry[key] and path.absolute().parent / entry[key] for key in _PATHS if key in entry
+            }
             findings.append(_filled(Finding, {**entry, **paths, "pass_name": entry["pass"]}))
         result: ProbeResult = _filled(ProbeResult, {**document, "findings": findings})
     except InputError:
@@ -133,4 +190,6 @@ def read_findings(path: str | os.PathLike[str]) -> ProbeResult:
 
 
 def _filled(record: type, entry: dict[str, Any]) -> Any:
-    return record(**{one.name: entry[one.name] for one in fields(record)})
+    return record(
+        **{one.name: entry[one.name] for one in fields(record) if one.name in entry or one.name not in _LATER}
+    )

@@ -1,74 +1,145 @@
-"""The starting graphs, and the variations made of them."""
+"""The seeds, and the mutations made of them."""
 
+import onnx
 import pytest
 
-from opdef.fuzz.bench import Bench
-from opdef.fuzz.case import Case, Mode, Variation
-from opdef.fuzz.job import Job
-from opdef.fuzz.seeds import sketches
-from opdef.fuzz.seeds.sketch import build
-from opdef.passes import builtin_passes
-from opdef.rewrite import apply_passes
+import opdef
+from opdef.fuzz.adapter import adapter_for
+from opdef.fuzz.case import Case, Edit, Mode, Mutation, Seed
+from opdef.fuzz.harness import Harness
+from opdef.fuzz.job import Discover, Job
+from opdef.fuzz.seeds import Written
+from opdef.fuzz.seeds.harvest import Given
+from opdef.fuzz.seeds.search import FromRegistry
+from opdef.fuzz.stored import Stored
+from opdef.runtime.engine import find_engine
 
 ONNX = Mode("onnx")
 
 
 @pytest.fixture(scope="module")
-def bench():
-    return Bench(Job("opdef", use_paddle=False))
+def harness():
+    """Paddle's graphs run in opdef's executor here, as Paddle takes seconds to import."""
+    adapter = adapter_for(Mode("pdmodel"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(adapter), "oracle", find_engine("paddle"))
+        for name in ("oracle", "_in_paddle", "_runnable"):
+            vars(adapter).pop(name, None)
+        yield Harness(Job("opdef"))
+        for name in ("_in_paddle", "_runnable"):
+            vars(adapter).pop(name, None)
 
 
-@pytest.mark.parametrize("dialect", ["onnx", "paddle"])
-def test_every_built_in_rule_fires_on_a_starting_graph(dialect):
-    models = [build(sketch, dialect) for sketch in sketches(dialect).values()]
-    types = [{node.type for node in model.graph.walk()} for model in models]
-    idle = []
-    for rule in (rule for one in builtin_passes(dialect) for rule in one.rules):
-        roots = {op.type for op in rule.root.ops}
-        likely = (model for model, held in zip(models, types, strict=True) if not roots or roots & held)
-        if not any(apply_passes(model, [rule]).rewrites for model in likely):
-            idle.append(rule.name)
-    # This one mends graphs that break the standard, on which a finding in another tool would be false.
-    assert set(idle) <= {"make_range_bounds_scalar"}, "add a graph for each in opdef/fuzz/seeds"
+def written(name, *mutations, mode=ONNX):
+    return Case(Seed(name, Written(name)), mode, mutations)
+
+
+def given(text):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> g {text}')
+    return Case(Seed(text, Given(Stored.of(opdef.load(model)))), ONNX)
+
+
+def valid_mutants(harness, case, *edits):
+    cases = [case.plus(mutation) for mutation in harness.mutations(case, edits)]
+    return [harness.baseline(one) for one in cases if harness.trial(one).valid]
 
 
 @pytest.mark.parametrize("format", ["onnx", "pdmodel"])
-def test_every_starting_graph_is_valid_and_our_passes_keep_its_result(bench, format):
+def test_every_written_graph_is_valid_and_our_passes_keep_its_result(harness, format):
     mode = Mode(format)
-    trials = {name: bench.trial(Case(name, mode)) for name in sketches(mode.dialect)}
-    assert {name: trial.message for name, trial in trials.items() if trial.status != "passed"} == {}
+    adapter = adapter_for(mode)
+    trials = {
+        name: harness.trial(written(name, mode=mode)) for name in {**adapter.patterns(), **adapter.models()}
+    }
+    assert {name: trial.message for name, trial in trials.items() if not trial.passed} == {}
+    fired = {name for trial in trials.values() if trial.effect for name in trial.effect.passes}
+    # The others get seeds from their guards, which costs more.
+    assert len(fired) > 0.85 * len(harness.passes(mode))
 
 
-def test_each_def_item_of_a_convolution_has_a_valid_variation(bench):
-    start = Case("conv_bn", ONNX)
-    survey = bench.survey(start)
+def test_each_def_item_of_a_convolution_has_a_valid_mutation(harness):
+    start = written("conv_bn")
+    survey = harness.survey(start, None)
     varied = set()
-    for variation in survey.variations:
-        item = f"{variation.op}.{variation.item}"
-        if variation.op == "Conv" and item not in varied:
-            varied |= {item} if bench.trial(start.plus(variation)).status == "passed" else set()
+    for mutation in survey.mutations:
+        item = f"{mutation.op}.{mutation.item}"
+        if mutation.op == "Conv" and item not in varied:
+            varied |= {item} if harness.trial(start.plus(mutation)).passed else set()
     assert {item for item in survey.items if item.startswith("Conv.")} - varied == set()
 
 
 @pytest.mark.parametrize(
-    ("variation", "shapes"),
+    ("mutation", "shapes"),
     [
-        (Variation("set to", 2, "conv", "Conv", "attrs", "group"), {"w": (4, 2, 3, 3)}),
-        (Variation("given the shape", (2, 5, 4), "conv", "Conv", "inputs", "X"), {"w": (4, 5, 3)}),
-        (
-            Variation("given the shape", (6, 4, 3, 3), "conv", "Conv", "inputs", "W"),
-            {"w_2": (6,), "w_6": (6,)},
-        ),
+        (Mutation(Edit.SET, 2, "conv", "Conv", "attrs", "group"), {"w": (4, 2, 3, 3)}),
+        (Mutation(Edit.SHAPE, (2, 5, 4), "conv", "Conv", "inputs", "X"), {"w": (4, 5, 3)}),
+        (Mutation(Edit.SHAPE, (6, 4, 3, 3), "conv", "Conv", "inputs", "W"), {"w_2": (6,), "w_6": (6,)}),
     ],
 )
-def test_constants_are_reshaped_to_fit(bench, variation, shapes):
-    subject = bench.subject(Case("conv_bn", ONNX, (variation,)))
-    found = {tensor.name: tuple(tensor.dims) for tensor in subject.stored.proto().graph.initializer}
-    assert shapes.items() <= found.items()
+def test_constants_are_reshaped_to_fit(harness, mutation, shapes):
+    proto = harness.baseline(written("conv_bn", mutation)).stored.proto()
+    assert shapes.items() <= {tensor.name: tuple(tensor.dims) for tensor in proto.graph.initializer}.items()
 
 
-def test_an_older_opset_turns_inputs_into_attributes(bench):
-    proto = bench.subject(Case("relu_clip", ONNX, (Variation("at opset", 9),))).stored.proto()
+def test_an_older_opset_turns_inputs_into_attributes(harness):
+    proto = harness.baseline(written("relu_clip", Mutation(Edit.OPSET, 9))).stored.proto()
     clip = proto.graph.node[-1]
     assert (proto.opset_import[0].version, len(clip.input)) == (9, 1)
     assert {attribute.name: attribute.f for attribute in clip.attribute} == {"min": -0.5, "max": 1.0}
+
+
+DEQUANTISE = (
+    "(uint8[2,3] x) => (float[2,3] y) <float s = {0.5}, uint8 z = {3}> { y = DequantizeLinear(x, s, z) }"
+)
+
+
+def constants(baselines, name):
+    return [value.const for one in baselines for value in one.model.graph.weights if value.name == name]
+
+
+def test_zero_points_and_scales_are_varied(harness):
+    start = given(DEQUANTISE)
+    assert {0, 128, 255} <= {one.item() for one in constants(valid_mutants(harness, start, Edit.FILL), "z")}
+    assert [one.shape for one in constants(valid_mutants(harness, start, Edit.PER_AXIS), "s")] == [(2,), (3,)]
+    assert [one.dtype for one in constants(valid_mutants(harness, start, Edit.SIGNEDNESS), "z")] == ["int8"]
+
+
+def test_tensors_become_empty_strings_bfloat16_and_nan(harness):
+    start = given("(float[2,3] x) => (float[3,2] y) { y = Transpose(x) }")
+    retyped = {
+        one.mutant.model.graph.result.previous.input_values[0].meta.dtype.name
+        for one in valid_mutants(harness, start, Edit.DTYPE)
+    }
+    assert {"object", "bfloat16"} <= retyped
+    assert [one.first.feeds["x"].shape for one in valid_mutants(harness, start, Edit.EMPTY)] == [
+        (0, 3),
+        (2, 0),
+    ]
+    [with_nan] = valid_mutants(harness, start, Edit.NAN)
+    assert any((run.feeds["x"] != run.feeds["x"]).any() for run in with_nan.runs)
+
+
+def test_a_loop_body_is_mutated(harness):
+    bodies = [
+        node.blocks["body"]
+        for one in valid_mutants(harness, written("loop"), Edit.REMOVE)
+        for node in one.model.graph
+        if node.blocks
+    ]
+    assert any("Tanh" not in {node.type for node in body} for body in bodies)
+
+
+@pytest.mark.parametrize(
+    ("domain", "op", "attribute"),
+    [
+        ("ai.onnx", "LSTM", "clip"),
+        ("ai.onnx", "Squeeze", "axes"),
+        ("com.microsoft", "QuickGelu", "alpha"),
+        ("paddle", "cumsum", "axis"),
+    ],
+)
+def test_an_op_gets_seeds_that_spell_out_its_attributes(harness, domain, op, attribute):
+    mode = Mode("pdmodel") if domain == "paddle" else ONNX
+    seeds = harness.discover(Discover(FromRegistry(domain, op), (mode,)), ())
+    nodes = [node for seed in seeds for node in harness.baseline(Case(seed, mode)).model.graph]
+    assert any(node.type == op and attribute in node.attrs for node in nodes)

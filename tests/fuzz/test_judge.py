@@ -4,9 +4,10 @@ import onnx
 import pytest
 
 import opdef
-from opdef.fuzz.bench import Bench
-from opdef.fuzz.case import Case, Mode
+from opdef.fuzz.case import Case, Mode, Seed
+from opdef.fuzz.harness import Harness
 from opdef.fuzz.job import Job
+from opdef.fuzz.seeds.harvest import Given
 from opdef.fuzz.stored import Stored
 
 
@@ -15,10 +16,16 @@ def model(body, head="(float[8,8] x) => (float[8,8] y)"):
 
 
 def verdict(before, after):
-    job = Job(lambda _: after, graphs={"g": Stored.of(opdef.load(before))})
-    return Bench(job).trial(Case("g", Mode("onnx"))).status
+    seed = Seed("g", Given(Stored.of(opdef.load(before))))
+    trial = Harness(Job(lambda _: after)).trial(Case(seed, Mode("onnx")))
+    assert trial.valid, trial.message
+    return trial.symptom.verdict if trial.symptom else "passed"
 
 
+NORM = (
+    "<float eps = {1e-12}> { m = ReduceMean(x) c = Sub(x, m) q = Mul(c, c) v = ReduceMean(q) e = Add(v, eps) "
+    "s = Sqrt(v) y = Div(c, s) }"
+)
 RANDOM = "{ a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
 
 
@@ -51,6 +58,10 @@ def test_rounding_and_randomness_are_not_faults(before, after):
         ("{ y = Relu(x) }", "{ y = LeakyRelu(x) }", "wrong"),
         ("{ y = Identity(x) }", "<float top = {6.0}> { y = Min(x, top) }", "wrong"),
         ("{ y = Abs(x) }", "{ s = Sqrt(x) y = Mul(s, s) }", "wrong"),
+        ("<float k = {1e-4}> { y = Mul(x, k) }", "<float k = {-1e-4}> { y = Mul(x, k) }", "wrong"),
+        ("<float k = {1e-9}> { y = Add(x, k) }", "{ y = Identity(x) }", "wrong"),
+        ("<float top = {5e4}> { y = Min(x, top) }", "{ y = Identity(x) }", "wrong"),
+        (NORM.replace("Sqrt(v)", "Sqrt(e)"), NORM, "wrong"),
         (RANDOM, "{ a = RandomUniformLike(x) y = Sub(a, a) }", "wrong"),
         ("{ y = Relu(x) }", "{ y = Relu(gone) }", "invalid"),
         ("{ y = Relu(x) }", "{ y = Gelu(x) }", "invalid"),

@@ -4,6 +4,8 @@ import os
 import signal
 import time
 
+from onnx import numpy_helper
+
 LEAK = """
 <ir_version: 8, opset_import: ["" : 18]>
 leaks (float[2,3] x) => (float[2,3] y) {
@@ -70,3 +72,22 @@ def needs_more(model, options):
 def takes_opdef_models(model):
     for node in model.graph:
         node.attrs.pop("alpha", None)
+
+
+def rounds_weights(model):
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).round(), tensor.name))
+    return model
+
+
+def swaps_operands(model):
+    for node in model.graph.node:
+        node.input[:] = node.input[::-1]
+    return model
+
+
+def drops_selu_gamma(model):
+    for node in model.graph.node:
+        for attribute in [one for one in node.attribute if (node.op_type, one.name) == ("Selu", "gamma")]:
+            node.attribute.remove(attribute)
+    return model

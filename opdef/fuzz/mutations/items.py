@@ -1,29 +1,32 @@
-"""Variations that come from the registry: each def item over its legal values, present and absent."""
+"""Mutations that come from the registry: each def item over its legal values, present and absent."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from opdef.fuzz.mutations.kind import kind, when
-from opdef.fuzz.seeds.sketch import arbitrary
-from opdef.fuzz.specimen import Rejected, Site, Specimen, operands, result, schema_of, sizes
-from opdef.graph import Node, Value
-from opdef.registry import KINDS as SIDES
-from opdef.registry import ONNX, Item, Legal, Schema
+from opdef.fuzz.case import Edit
+from opdef.fuzz.mutant import Site, arbitrary, operands, result, sizes
+from opdef.fuzz.mutations.mutator import mutator, when
+from opdef.registry import Item, Legal
 
-# Opsets at which exporters and optimisers change their ways, beside those at which a graph's own ops change.
-COMMON_OPSETS = (9, 11, 13, 17, 20, 23)
-OLDEST_OPSET = 7
 TO_THE_END = int(np.iinfo(np.int64).max)
+MAX_SETTING = 16  # elements; a larger integer constant is data
 
-# Paddle's schemas give no dtypes, so these are known by name.
-_INTEGER_SLOTS = re.compile("shape|size|ax[ie]s|starts|ends|strides|paddings|seed|times", re.IGNORECASE)
+# Where a schema gives no dtypes, these are known by name.
+_INTEGER_SLOTS = re.compile(
+    "shape|size|ax[ie]s|starts|ends|strides|paddings|seed|times|ind[ei]|ids|label", re.I
+)
+_CAST_DTYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8", "bool")
+
+
+def holds_integers(item: Item) -> bool:
+    return set(item.dtypes) <= {"int32", "int64"} if item.dtypes else bool(_INTEGER_SLOTS.search(item.name))
 
 
 def _rank(site: Site) -> int:
-    return (site.subject.meta.rank if site.subject else None) or 2
+    return (site.operand.meta.rank if site.operand else None) or 2
 
 
 def _legal(site: Site) -> Legal:
@@ -31,7 +34,7 @@ def _legal(site: Site) -> Legal:
 
 
 def _integers(now: int, rank: int) -> list[int]:
-    return [0, 1, 2, -1, -2, now - 1, now + 1, now - rank, rank - 1]
+    return [1, 2, 0, -1, -2, now - 1, now + 1, now - rank, rank - 1, 2 * now]
 
 
 def _lists(now: Sequence[int], rank: int) -> Iterator[Sequence[int]]:
@@ -41,38 +44,48 @@ def _lists(now: Sequence[int], rank: int) -> Iterator[Sequence[int]]:
     yield from ([value + step for value in now] for step in (1, -rank))
     yield from (now[::-1], now[1:] + now[:1], now[1:], now[:-1], [], [*now, 1], [1, *now])
     yield from ([*now, axis] for axis in (0, rank - 1) if axis not in now)
-    for at, value in enumerate(now):
+    for at, value in enumerate(now[:MAX_SETTING]):
         yield [*now[:at], *now[at : at + 2][::-1], *now[at + 2 :]]
         for other in (value + 1, value - 1, 0, -1):
             yield [*now[:at], other, *now[at + 1 :]]
 
 
-def _new_lists(rank: int) -> Iterator[Sequence[int]]:
+def new_lists(rank: int) -> Iterator[Sequence[int]]:
     """For a list that is absent: a number or a pair for each spatial axis, or a choice of axes."""
     spatial, axes = max(rank - 2, 1), list(range(rank))
     yield from ([value] * length for value in (1, 2) for length in (spatial, 2 * spatial))
-    yield from ([2] + [1] * (spatial - 1), [0] * spatial + [1] * spatial, [0], [-1], [1])
+    yield from ([0], [1], [-1], [2] + [1] * (spatial - 1), [0] * spatial + [1] * spatial)
     yield from (axes, axes[::-1], axes[-2:], axes[:2], axes[2:] + axes[:2], axes[-2:][::-1])
     yield axes[:-2] + axes[-2:][::-1]
 
 
-def _others(site: Site, now: Any, candidates: Any) -> list[Any]:
+def _others(site: Site, now: Any, candidates: Iterable[Any]) -> list[Any]:
     legal = _legal(site)
     found = [list(value) if isinstance(value, list | tuple) else value for value in candidates]
     found = [value for value in found if value != now and legal.allows(value)]
     return list(dict.fromkeys(tuple(value) if isinstance(value, list) else value for value in found))
 
 
-def _attribute_values(site: Site) -> list[Any]:
+def attribute_values(site: Site) -> list[Any]:
+    """Other values for an attribute, with its default first."""
     assert site.item is not None
-    now, type, rank = site.setting, site.item.type, _rank(site)
+    now, type, rank, choices = site.setting, site.item.type, _rank(site), _legal(site).choices
+    choices = choices or site.mutant.adapter.words.get(site.name, ())
     usual = site.item.default if now is None else now
+    lengths = [len(usual)] if isinstance(usual, list) and usual else (1, 2, 3, *sizes(site.operand)[-1:])
     candidates: list[Any] = []
-    if type in ("INTS", "LONGS"):
-        candidates += _lists(usual, rank) if usual else _new_lists(rank)
-    elif type in ("FLOATS", "STRINGS"):
-        candidates += [now[::-1]] if now else []
-    elif choices := _legal(site).choices:
+    if site.name in site.mutant.adapter.dtype_attributes:
+        dtypes = dict.fromkeys((*_CAST_DTYPES, *site.mutant.adapter.dtypes))
+        candidates += [site.mutant.adapter.dtype_code(np.dtype(dtype)) for dtype in dtypes]
+    elif type in ("INTS", "LONGS"):
+        candidates += _lists(usual, rank) if usual else new_lists(rank)
+    elif type == "FLOATS":
+        candidates += [usual[::-1], [2 * one + 0.25 for one in usual]] if usual else []
+        candidates += [[0.75] * length for length in lengths]
+    elif type == "STRINGS":
+        candidates += [usual[::-1]] if usual else []
+        candidates += [[choice] * length for choice in choices for length in lengths]
+    elif choices:
         candidates += choices
     elif type == "BOOLEAN":
         candidates += [False, True]
@@ -80,167 +93,103 @@ def _attribute_values(site: Site) -> list[Any]:
         candidates += _integers(usual or 0, rank)
     elif type in ("FLOAT", "FLOAT64", "SCALAR"):
         # A negative epsilon may pass the checker, but no tool need make sense of it.
-        candidates += [0.0, 1.0, 0.5, 4.0, *(() if site.name == "epsilon" else (-1.0, -4.0))]
+        candidates += [0.5, 0.0, 1.0, 4.0, *(() if site.name == "epsilon" else (-1.0, -4.0))]
         candidates += [usual * factor for factor in (1.01, 2.0)] if usual and abs(usual) < 1e30 else []
-    if candidates and site.item.default is not None:
-        candidates.append(site.item.default)
+    if isinstance(site.item.default, int | float | str | list):
+        candidates.insert(0, site.item.default)
     return _others(site, now, candidates) if candidates else []
 
 
-@kind("set to", "attrs", _attribute_values, together=True)
+@mutator(Edit.SET, "attrs", attribute_values, together=True)
 def _set_attribute(site: Site, value: Any) -> None:
     site.node.attrs[site.name] = list(value) if isinstance(value, tuple) else value
 
 
-def _may_leave_out(site: Site) -> bool:
-    return site.specimen.is_onnx and site.setting is not None and bool(site.item and site.item.optional)
-
-
-@kind("left to its default", "attrs", when(_may_leave_out), together=True)
-def _drop_attribute(site: Site, _: None) -> None:
-    site.node.attrs.pop(site.name, None)
-
-
-def _may_be_tensor(site: Site) -> bool:
-    types = ("FLOAT", "INT", "INTS", "LONGS", "SCALAR")
-    return not site.specimen.is_onnx and bool(site.item and site.item.type in types) and site.setting != []
-
-
-@kind("given as a tensor", "attrs", when(lambda site: site.setting is not None and _may_be_tensor(site)))
-def _attribute_as_tensor(site: Site, _: None) -> None:
-    data = np.atleast_1d(site.node.attrs.pop(site.name))
-    data = data.astype(np.float32) if data.dtype.kind == "f" else data
-    site.replace(site.specimen.add_input(site.name, data, held=True))
-
-
 def _integer_values(site: Site) -> list[Any]:
-    now, data = site.setting, site.data
-    if now is None or data is None or data.dtype.kind not in "ib" or data.ndim > 1 or data.size > 16:
+    """For axes, sizes and flags. Quantised data and zero points are varied like floats."""
+    data = site.value.const if site.value else None
+    if (
+        data is None
+        or data.dtype not in ("int32", "int64", "bool")
+        or data.ndim > 1
+        or data.size > MAX_SETTING
+    ):
         return []
+    now = data.tolist()
     if data.dtype.kind == "b":
         return _others(site, now, [(~data).tolist()])
+    end = int(np.iinfo(data.dtype).max)
+    if np.any(np.abs(data) >= 2**29):
+        return _others(site, now, [np.full_like(data, size).tolist() for size in (-end, -1, 1, 2, 3)])
     if data.ndim == 0:
         return _others(site, now, _integers(now, _rank(site)))
-    if any(abs(value) > 2**31 for value in now):
-        return _others(site, now, [[size] * len(now) for size in (-TO_THE_END, -1, 1, 2, 3)])
-    open_ended = [[end] * len(now) for end in (TO_THE_END, -TO_THE_END) if site.name == "ends"]
+    open_ended = [[one] * len(now) for one in (end, -end) if site.name == "ends"]
     return _others(site, now, [*_lists(now, _rank(site)), *open_ended])
 
 
-@kind("changed to", "inputs", _integer_values, together=True)
+@mutator(Edit.SET_INTEGERS, "inputs", _integer_values, together=True)
 def _set_integers(site: Site, value: Any) -> None:
-    if site.data is None:
-        raise Rejected("the input is not a constant")
-    site.put(np.array(value, site.data.dtype))
+    site.put(np.array(value).astype(site.array().dtype))
 
 
-def _optional_values(site: Site) -> Sequence[Any]:
+def optional_values(site: Site) -> Sequence[Any]:
     assert site.item is not None
-    dtypes = site.item.dtypes
     if site.value is not None or not site.item.optional:
         return ()
-    if dtypes == ("bool",):
+    if site.item.dtypes == ("bool",):
         return (False, True)
-    if set(dtypes) <= {"int32", "int64"} if dtypes else _INTEGER_SLOTS.search(site.name):
+    if holds_integers(site.item):
         lists = [value for value in site.node.attrs.values() if isinstance(value, list) and value]
+        lists = [value for value in lists if isinstance(value[0], int)]
         near = [other for value in lists for other in (value[::-1], [2 * value[0], *value[1:]])]
         near += [[1] * len(value) for value in lists] + [list(sizes(result(site.node))[::-1])]
-        return _others(site, None, [*_new_lists(_rank(site)), *near])
-    return (0.0, 0.75, -1.5, "one per channel")
+        return _others(site, None, [*new_lists(_rank(site)), *near])
+    return (0.75, 0.0, -1.5, "one per channel", "one per element")
 
 
-@kind("added as", "inputs", _optional_values)
+@mutator(Edit.ADD_INPUT, "inputs", optional_values)
 def _add_input(site: Site, value: Any) -> None:
     assert site.item is not None
-    dtype = (site.subject and site.subject.meta.dtype) or np.dtype(np.float32)
+    adapter, allowed = site.mutant.adapter, site.item.dtypes
+    present = [one.meta.dtype for one in operands(site.node) if one.meta.dtype is not None]
+    dtype: Any = next(
+        (one for one in present if not allowed or one.name in allowed), (*allowed, "float32")[0]
+    )
     if isinstance(value, str):
-        data = arbitrary(site.name, sizes(site.subject)[-1:], dtype)
+        shape = sizes(site.operand)
+        data = arbitrary(site.name, shape[-1:] if value == "one per channel" else shape, dtype)
     elif isinstance(value, float):
-        data = np.array(value).astype(dtype)
+        data = np.array(value if np.dtype(dtype).kind not in "iu" else int(abs(value) * 4)).astype(dtype)
     else:
-        data = np.array(
-            value, bool if isinstance(value, bool) else "int64" if site.specimen.is_onnx else "int32"
-        )
-    if site.item.variadic and not site.specimen.is_onnx:
-        parts = [site.specimen.add_const(site.name.lower(), np.array([part])) for part in data.flat]
-        site.specimen.connect(site.node, site.name, parts)
+        integers = adapter.index_dtype if adapter.index_dtype in allowed or not allowed else allowed[0]
+        data = np.array(value, bool if isinstance(value, bool) else integers)
+    if site.item.variadic and adapter.number_shape:
+        parts = [
+            site.mutant.add_const(site.name.lower(), np.array([part])) for part in data.flat[:MAX_SETTING]
+        ]
+        site.mutant.connect(site.node, site.name, parts)
     else:
-        site.put(data if site.specimen.is_onnx else np.atleast_1d(data))
+        site.put(data if data.ndim else data.reshape(adapter.number_shape))
 
 
-@kind("added at run time as", "inputs", _optional_values)
+@mutator(Edit.ADD_RUN_TIME_INPUT, "inputs", optional_values)
 def _add_run_time_input(site: Site, value: Any) -> None:
     _add_input(site, value)
-    assert site.data is not None
-    site.replace(site.specimen.add_input(site.name.lower(), site.data, held=True))
+    site.replace(site.mutant.add_input(site.name.lower(), site.array(), held=True))
 
 
-@kind("left out", "inputs", when(lambda site: site.value and (site.item.optional or site.item.variadic)))
+@mutator(
+    Edit.DROP_INPUT, "inputs", when(lambda site: site.value and (site.item.optional or site.item.variadic))
+)
 def _drop_input(site: Site, _: None) -> None:
     values = site.node.inputs.get(site.name, ())
-    site.specimen.connect(site.node, site.name, values[: site.at] + values[site.at + 1 :])
+    site.mutant.connect(site.node, site.name, values[: site.at] + values[site.at + 1 :])
 
 
-@kind("added and fetched", "outputs", when(lambda site: site.value is None and site.specimen.is_onnx))
+def _lacks_output(site: Site) -> bool:
+    return site.value is None and site.mutant.adapter.side_outputs
+
+
+@mutator(Edit.ADD_OUTPUT, "outputs", when(_lacks_output), nested=False)
 def _add_output(site: Site, _: None) -> None:
-    site.specimen.fetch(site.specimen.add_output(site.node, site.name))
-
-
-def _opsets(specimen: Specimen) -> list[int]:
-    ops = [node.op for node in specimen.model.graph.walk() if node.domain == ONNX and node.op]
-    if not ops:
-        return []
-    versions = {*COMMON_OPSETS, *(max(schema.since, OLDEST_OPSET) for op in ops for schema in op.schemas)}
-    versions.discard(specimen.model.versions[ONNX])
-    return [version for version in sorted(versions) if all(op.schema(version) for op in ops)]
-
-
-@kind("at opset", "graph", _opsets)
-def _set_opset(specimen: Specimen, opset: int) -> None:
-    """Respell each item as that opset has it. The meaning may change, which does no harm."""
-    specimen.model.versions = specimen.model.versions | {ONNX: opset}
-    for node in list(specimen.model.graph.walk()):
-        if node.domain == ONNX and node.op:
-            old, new = schema_of(node), node.op.schema(opset)
-            if old is None or new is None:
-                raise Rejected(f"opset {opset} has no {node.type}")
-            if old is not new:
-                _respell(specimen, node, new)
-            node.version = opset
-
-
-def _respell(specimen: Specimen, node: Node, new: Schema) -> None:
-    assert node.op is not None
-    subject = next(iter(operands(node)), None)
-    for side, given in zip(SIDES, (node.inputs, node.outputs, node.attrs), strict=True):
-        for name, content in list(given.items()):
-            item = node.op.locate((side, name), new)
-            if item is not None and item.key == (side, name):
-                continue
-            if side == "attrs":
-                del node.attrs[name]
-                if item is not None and item.kind == "attrs":
-                    node.attrs[item.name] = content
-                elif item is not None:
-                    data = _as_tensor(content, item, subject)
-                    specimen.connect(node, item.name, [specimen.add_const(item.name, data)])
-            elif item is None:
-                raise Rejected(f"{node.type} has no {name} at that opset")
-            elif side == "outputs":
-                node.outputs = {item.name if slot == name else slot: v for slot, v in node.outputs.items()}
-            elif item.kind == "inputs":
-                specimen.connect(node, item.name, content)
-                specimen.connect(node, name, ())
-            elif (data := content[0].const) is None:
-                raise Rejected(f"{name} must be a constant at that opset")
-            else:
-                node.attrs[item.name] = float(data.item()) if item.type == "FLOAT" else data.tolist()
-                specimen.connect(node, name, ())
-
-
-def _as_tensor(setting: Any, item: Item, subject: Value | None) -> Any:
-    data = np.array(setting)
-    if data.dtype.kind != "f" or not data.size:
-        return data.astype(np.int64)
-    dtype = subject.meta.dtype if subject else None
-    return data.astype(dtype if dtype is not None and dtype.name in item.dtypes else np.float32)
+    site.mutant.fetch(site.mutant.add_output(site.node, site.name))

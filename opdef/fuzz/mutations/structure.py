@@ -1,144 +1,123 @@
-"""Variations of the wiring: who else uses a tensor, which op stands where, and how the file spells it."""
+"""Mutations of the wiring: who else uses a tensor, and which op stands where."""
 
-from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from opdef.fuzz.case import Variation
-from opdef.fuzz.mutations.kind import kind, when
-from opdef.fuzz.seeds.sketch import ARITHMETIC, default_attrs
-from opdef.fuzz.specimen import Rejected, Site, Specimen, operands, result, schema_of
-from opdef.fuzz.spelling import (
-    AS_CONSTANT_NODES,
-    EMPTY_NAMES,
-    IN_A_BRANCH,
-    NO_ANNOTATIONS,
-    UNKNOWN_RANKS,
-)
-from opdef.graph import Graph, Node, Value
-from opdef.registry import ONNX
-
-# Ops that take the same operands, and that one pass often treats together.
-SIBLINGS = (
-    ("Add", "Sub", "Mul", "Div", "Max", "Min"),
-    ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Elu", "Abs", "Neg", "Exp", "Floor", "Sign", "Softplus"),
-    ("Softmax", "LogSoftmax", "Hardmax"),
-    ("MaxPool", "AveragePool", "LpPool"),
-    ("ArgMax", "ArgMin"),
-    ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
-     "ReduceLogSumExp"),
-    (*ARITHMETIC.values(), "elementwise_max"),
-    ("relu", "relu6", "leaky_relu", "sigmoid", "tanh", "gelu", "swish", "hard_swish", "hard_sigmoid", "abs"),
-    ("reduce_mean", "reduce_sum", "reduce_max"),
-)  # fmt: skip
+from opdef.fuzz.adapter import Adapter
+from opdef.fuzz.case import Edit, Rejected
+from opdef.fuzz.mutant import Mutant, Site, operands, result, schema_of, wire
+from opdef.fuzz.mutations.mutator import mutator, when
+from opdef.graph import Node, Value
+from opdef.registry import Op, Registry, current_registry
 
 
-def _tensor(site: Site) -> Value:
-    if site.value is None:
-        raise Rejected(f"{site.name} is absent")
-    return site.value
-
-
-def _is_inner(site: Site) -> bool:
-    """Paddle leaves some side outputs unset at inference, so only its main results count."""
+def is_inner(site: Site) -> bool:
     value = site.value
-    return value is not None and not value.is_output and (site.specimen.is_onnx or value is result(site.node))
+    is_result = site.mutant.adapter.side_outputs or value is result(site.node)
+    return value is not None and not value.is_output and is_result
 
 
-def _is_weight(site: Site) -> bool:
-    return site.value is not None and site.value.is_const
+def _adds(mutant: Mutant) -> bool:
+    return "+" in mutant.adapter.arithmetic
 
 
-@kind("fetched", "outputs", when(_is_inner))
+@mutator(Edit.FETCH, "outputs", when(is_inner), nested=False)
 def _fetch(site: Site, _: None) -> None:
-    site.specimen.fetch(_tensor(site))
+    site.mutant.fetch(site.tensor())
 
 
-@kind("given a second user", "outputs", when(_is_inner))
-@kind("shared with another op", "inputs", when(_is_weight))
+@mutator(Edit.SECOND_USER, "outputs", when(lambda site: is_inner(site) and _adds(site.mutant)), nested=False)
+@mutator(
+    Edit.SHARE,
+    "inputs",
+    when(lambda site: site.value and site.value.is_const and _adds(site.mutant)),
+    nested=False,
+)
 def _share(site: Site, _: None) -> None:
-    site.specimen.fetch(site.specimen.add_sum(_tensor(site)))
+    site.mutant.fetch(site.mutant.add_sum(site.tensor()))
 
 
-@kind("used in a subgraph", "outputs", when(lambda site: _is_inner(site) and site.specimen.is_onnx))
-def _capture(site: Site, _: None) -> None:
-    specimen, value, version = site.specimen, _tensor(site), site.specimen.model.versions.get(ONNX)
-    flag, out = specimen.add_input("flag", np.array(True)), specimen.new_value("if")
-    branches = {}
-    for name, type in (("then_branch", "Neg"), ("else_branch", "Abs")):
-        graph = branches[name] = Graph()
-        graph.outputs = [specimen.new_value(f"{out.name}_{type.lower()}")]
-        graph.add(Node(ONNX, type, {"X": (value,)}, {"Y": graph.outputs}, version=version))
-    node = Node(ONNX, "If", {"cond": (flag,)}, {"outputs": (out,)}, blocks=branches, version=version)
-    specimen.model.graph.add(node)
-    specimen.fetch(out)
-
-
-@kind("between other ops", "graph", when(bool))
-def _surround(specimen: Specimen, _: None) -> None:
-    graph = specimen.model.graph
-    graph.outputs = [specimen.add_sum(value) for value in graph.outputs]
-    for value in [value for value in graph.inputs if value.name not in specimen.held]:
+@mutator(Edit.SURROUND, "graph", when(_adds))
+def _surround(mutant: Mutant, _: None) -> None:
+    graph = mutant.model.graph
+    graph.outputs = [mutant.add_sum(value) for value in graph.outputs]
+    for value in [value for value in graph.inputs if value.name not in mutant.held]:
         if value.meta.dtype is not None and value.meta.dtype.kind == "f":
             stand_in = Value("")
             value.replace_uses(stand_in)
-            stand_in.replace_uses(specimen.add_sum(value, before=next(iter(graph))))
+            stand_in.replace_uses(mutant.add_sum(value, before=next(iter(graph))))
 
 
-def _has_weights(site: Site) -> bool:
+def _twin(
+    mutant: Mutant, node: Node, inputs: dict[str, tuple[Value, ...]], before: Node | None = None
+) -> Node:
+    outputs = {
+        slot: tuple(mutant.new_value(f"{value.name}_twin") for value in values)
+        for slot, values in node.outputs.items()
+    }
+    twin = Node(node.domain, node.type, inputs, outputs, dict(node.attrs), version=node.version)
+    return node.graph.add(twin, before)
+
+
+def _has_leaves(site: Site) -> bool:
     return not site.node.blocks and any(value.producer is None for value in site.node.input_values)
 
 
-@kind(
-    "repeated with all that follows, sharing",
-    "node",
-    when(_has_weights, "inputs", "its weights", "all weights"),
-)
+@mutator(Edit.REPEAT, "node", when(_has_leaves, "inputs", "its weights", "all weights"), nested=False)
 def _repeat(site: Site, shared: str) -> None:
-    specimen, graph = site.specimen, site.specimen.model.graph
+    mutant, graph = site.mutant, site.graph
     twins: dict[Value, Value] = {}
 
-    def twin(value: Value, node: Node) -> Value:
+    def operand(value: Value, node: Node) -> Value:
         if value in twins:
             return twins[value]
+        is_shared = shared == "all weights" or (shared != "inputs" and node is site.node)
         if value.const is None:
-            return specimen.input_like(value) if node is site.node and shared != "inputs" else value
-        if (
-            value.const.dtype.kind != "f"
-            or shared == "all weights"
-            or (shared != "inputs" and node is site.node)
-        ):
+            return mutant.input_like(value) if node is site.node and shared != "inputs" else value
+        if value.const.dtype.kind != "f" or is_shared:
             return value
-        return specimen.add_const(value.name, np.asarray(value.const * 0.5, value.const.dtype))
+        return mutant.add_const(value.name, np.asarray(value.const * 0.5, value.const.dtype))
 
     for node in list(graph):
         if node is site.node or (not node.blocks and any(value in twins for value in node.input_values)):
-            inputs = {slot: tuple(twin(v, node) for v in values) for slot, values in node.inputs.items()}
-            twins |= {value: specimen.new_value(f"{value.name}_twin") for value in node.output_values}
-            outputs = {slot: tuple(twins[v] for v in values) for slot, values in node.outputs.items()}
-            graph.add(Node(node.domain, node.type, inputs, outputs, dict(node.attrs), version=node.version))
-    graph.outputs = [*graph.outputs, *(twins[value] for value in graph.outputs if value in twins)]
+            inputs = {slot: tuple(operand(v, node) for v in values) for slot, values in node.inputs.items()}
+            twins |= zip(node.output_values, _twin(mutant, node, inputs).output_values, strict=True)
+    mutant.fetch(*(twins[value] for value in graph.outputs if value in twins))
+
+
+def _can_follow_itself(site: Site) -> bool:
+    first, out = site.operand, result(site.node)
+    is_alike = first is not None and (first.meta.rank, first.meta.dtype) == (out.meta.rank, out.meta.dtype)
+    return is_alike and not site.node.blocks
+
+
+@mutator(Edit.TWICE, "node", when(_can_follow_itself))
+def _apply_twice(site: Site, _: None) -> None:
+    node, first, out, stand_in = site.node, site.operand, result(site.node), Value("")
+    out.replace_uses(stand_in)
+    inputs = {slot: tuple(out if v is first else v for v in values) for slot, values in node.inputs.items()}
+    stand_in.replace_uses(result(_twin(site.mutant, node, inputs, node.next)))
 
 
 def _is_reused(site: Site) -> bool:
     value = site.value
-    uses = 0 if value is None else sum(user.input_values.count(value) for user in value.users)
-    return uses > 1
+    return value is not None and sum(user.input_values.count(value) for user in value.users) > 1
 
 
-@kind("replaced by another tensor", "inputs", when(_is_reused))
+@mutator(Edit.SEPARATE, "inputs", when(_is_reused))
 def _separate(site: Site, _: None) -> None:
-    site.replace(site.specimen.input_like(_tensor(site)))
+    site.replace(site.mutant.input_like(site.tensor()))
 
 
 def _starts_a_list(site: Site) -> bool:
     return site.value is not None and site.at == 0 and bool(site.item and site.item.variadic)
 
 
-@kind("given one more tensor", "inputs", when(_starts_a_list))
+@mutator(Edit.LENGTHEN, "inputs", when(lambda site: _starts_a_list(site) and not site.node.blocks))
 def _lengthen(site: Site, _: None) -> None:
-    values = site.node.inputs[site.name]
-    site.specimen.connect(site.node, site.name, [*values, site.specimen.input_like(values[0])])
+    extra = site.mutant.input_like(site.tensor())
+    site.mutant.connect(site.node, site.name, [*site.node.inputs[site.name], extra])
 
 
 def _is_binary(site: Site) -> bool:
@@ -146,106 +125,107 @@ def _is_binary(site: Site) -> bool:
     return len(dtypes) > 1 and dtypes[0] == dtypes[1]
 
 
-def _set_operands(site: Site, values: Sequence[Value]) -> None:
-    """Fill the node's slots, in order, with as many values each as they have now."""
-    node, schema, rest = site.node, schema_of(site.node), list(values)
-    keeper = Node("", "", {}, {})  # so that a value on its way to another slot is not forgotten
-    for value in values:
-        value.users[keeper] = None
-    for slot in [name for name in (schema.names("inputs") if schema else ()) if name in node.inputs]:
-        count = len(node.inputs[slot])
-        site.specimen.connect(node, slot, rest[:count])
-        del rest[:count]
-    for value in values:
-        value.users.pop(keeper, None)
-
-
-@kind("given the operands", "node", when(_is_binary, (1, 0), (0, 0)))
+@mutator(Edit.REORDER, "node", when(_is_binary, (1, 0), (0, 0)))
 def _reorder(site: Site, order: tuple[int, int]) -> None:
-    values = operands(site.node)
-    _set_operands(site, [*(values[at] for at in order), *values[2:]])
-    site.specimen.prune()
+    node, schema, old = site.node, schema_of(site.node), operands(site.node)
+    if schema is None or len(old) < 2:
+        raise Rejected(f"{node.type} has no two operands")
+    new = iter([*(old[at] for at in order), *old[2:]])
+    slots = [name for name in schema.names("inputs") if name in node.inputs]
+    node.inputs = node.inputs | {slot: tuple(next(new) for _ in node.inputs[slot]) for slot in slots}
+    if old[1] not in node.input_values:
+        del old[1].users[node]
+    site.mutant.prune()
 
 
-def _siblings(site: Site) -> list[str]:
-    return [type for group in SIBLINGS if site.node.type in group for type in group if type != site.node.type]
+@cache
+def _siblings(adapter: Adapter, registry: Registry, op: Op) -> list[str]:
+    """Ops that take the same operands and settings, which one pass often treats together."""
+
+    def form(one: Op) -> tuple[int, bool, set[str]]:
+        schema = one.schemas[-1]
+        items = [schema.items[key] for key in one.def_items if key in schema.items]
+        needed = [item for item in items if item.kind == "inputs" and not item.optional]
+        floats = all("float32" in item.dtypes for item in items if item.dtypes and not item.optional)
+        attributes = {item.name for item in items if item.kind == "attrs"}
+        return sum(1 + item.variadic for item in needed), floats, attributes
+
+    def is_sibling(other: Op) -> bool:
+        (*ours, mine), (*theirs, others) = form(op), form(other)
+        if ours != theirs or ("elementwise" in op.traits) != ("elementwise" in other.traits):
+            return False
+        same_slots = op.schemas[-1].names("inputs") == other.schemas[-1].names("inputs")
+        return "elementwise" in op.traits or (same_slots and 2 * len(mine & others) > len(mine | others))
+
+    return [
+        one.type
+        for one in _ops(adapter, registry)
+        if one.domain == op.domain and one is not op and is_sibling(one)
+    ]
 
 
-@kind("replaced by", "node", _siblings)
+@cache
+def _ops(adapter: Adapter, registry: Registry) -> list[Op]:
+    return adapter.ops()
+
+
+def _sibling_types(site: Site) -> list[str]:
+    op = site.node.op
+    return _siblings(site.mutant.adapter, current_registry(), op) if op and not site.node.blocks else []
+
+
+@mutator(Edit.SWAP_OP, "node", _sibling_types)
 def _swap_op(site: Site, type: str) -> None:
     node, values, out = site.node, operands(site.node), result(site.node)
     node.type, node.origin = type, None
-    schema = schema_of(node)
-    if schema is None or len(node.output_values) > 1:
+    if node.op is None or (schema := schema_of(node)) is None or len(node.output_values) > 1:
         raise Rejected(f"{type} cannot stand there")
-    slots = schema.names("inputs")
-    variadic = schema.items["inputs", slots[0]].variadic
-    node.inputs = (
-        {slots[0]: tuple(values)} if variadic else {s: (v,) for s, v in zip(slots, values, strict=False)}
-    )
-    node.outputs = {schema.names("outputs")[0]: (out,)}
+    wire(node, values, out)
+    for value in set(values).difference(node.input_values):
+        del value.users[node]
     kept = {name: value for name, value in node.attrs.items() if ("attrs", name) in schema.items}
-    node.attrs = default_attrs(node.domain, type) | kept
+    node.attrs = site.mutant.new_node(node.op).attrs | kept
 
 
 def _has_company(site: Site) -> bool:
-    return sum(1 for _ in site.node.graph) > 1
+    return sum(1 for _ in site.graph) > 1 and site.operand is not None
 
 
-@kind("removed", "node", when(lambda site: _has_company(site) and site.node.inputs))
+@mutator(Edit.REMOVE, "node", when(_has_company))
 def _bypass(site: Site, _: None) -> None:
-    values = operands(site.node)
-    source = next((value for value in values if value.producer), values[0])
-    if source.producer is None and result(site.node).is_output:
+    values, out = operands(site.node), result(site.node)
+    source = next((value for value in values if value.producer), site.operand)
+    if source is None or (source.producer is None and out.is_output):
         raise Rejected("nothing would be left")
-    result(site.node).replace_uses(source)
-    site.specimen.fetch(site.node.graph.outputs[0])  # merges outputs that are now one
-    site.specimen.prune()
+    out.replace_uses(source)
+    if site.graph is not site.mutant.model.graph and not any(v.users for v in site.node.output_values):
+        site.graph.remove(site.node)
+    site.mutant.fetch()  # merges outputs that are now one
+    site.mutant.prune()
 
 
-@kind("made an input", "outputs", when(lambda site: _is_inner(site) and site.value.users), only_shrinks=True)
+@mutator(Edit.CUT, "outputs", when(lambda site: is_inner(site) and site.value.users), nested=False)
 def _cut(site: Site, _: None) -> None:
-    _tensor(site).replace_uses(site.specimen.input_like(_tensor(site)))
-    site.specimen.prune()
+    site.tensor().replace_uses(site.mutant.input_like(site.tensor()))
+    site.mutant.prune()
 
 
 def _is_one_of_several(site: Site) -> bool:
-    return site.value is not None and bool(site.value.users) and site.node.graph.outputs != (site.value,)
+    return site.value is not None and bool(site.value.users) and site.graph.outputs != (site.value,)
 
 
-@kind("kept alone", "outputs", when(_is_one_of_several), only_shrinks=True)
+@mutator(Edit.KEEP_ALONE, "outputs", when(_is_one_of_several), nested=False)
 def _keep_alone(site: Site, _: None) -> None:
-    site.node.graph.outputs = [_tensor(site)]
-    site.specimen.prune()
+    site.graph.outputs = [site.tensor()]
+    site.mutant.prune()
 
 
-@kind(
-    "not fetched",
+@mutator(
+    Edit.UNFETCH,
     "outputs",
     when(lambda site: _is_one_of_several(site) and site.value.is_output),
-    only_shrinks=True,
+    nested=False,
 )
 def _drop_output(site: Site, _: None) -> None:
-    graph = site.node.graph
-    graph.outputs = [value for value in graph.outputs if value is not site.value]
-    site.specimen.prune()
-
-
-def _lacks_last_input(site: Site) -> bool:
-    schema = schema_of(site.node)
-    slots = schema.names("inputs") if schema and site.specimen.is_onnx else []
-    return bool(slots) and slots[-1] not in site.node.inputs
-
-
-@kind(EMPTY_NAMES, "node", when(_lacks_last_input))
-def _spell_absent_inputs(site: Site, _: None) -> None:
-    site.specimen.spellings.append(Variation(EMPTY_NAMES, node=result(site.node).name))
-
-
-@kind(
-    "written",
-    "graph",
-    when(lambda specimen: specimen.is_onnx, AS_CONSTANT_NODES, NO_ANNOTATIONS, IN_A_BRANCH, UNKNOWN_RANKS),
-)
-def _respell(specimen: Specimen, how: str) -> None:
-    specimen.spellings.append(Variation(how))
+    site.graph.outputs = [value for value in site.graph.outputs if value is not site.value]
+    site.mutant.prune()

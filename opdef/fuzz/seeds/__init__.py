@@ -1,20 +1,44 @@
-"""The built-in starting graphs."""
+"""Where seeds come from: written patterns, the registry, a rule's guards, and regions of whole models."""
 
 from collections import Counter
-from functools import cache
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from opdef.fuzz.seeds import onnx, paddle
-from opdef.fuzz.seeds.sketch import Sketch, build
+from opdef.fuzz.adapter import Adapter
+from opdef.fuzz.case import Seed
+from opdef.fuzz.mutant import Mutant
+from opdef.fuzz.seeds.sketch import Call, build, op_types, x
+
+if TYPE_CHECKING:
+    from opdef.fuzz.targets.base import Target
 
 
-@cache
-def sketches(dialect: str) -> dict[str, Sketch]:
-    return dict((onnx if dialect == "onnx" else paddle).graphs())
+@dataclass(frozen=True)
+class Written:
+    """One of the adapter's patterns or models."""
+
+    name: str
+
+    def build(self, adapter: Adapter, target: "Target") -> Mutant:
+        return build(adapter.patterns().get(self.name) or adapter.models()[self.name], adapter)
 
 
-def widest_first(dialect: str) -> list[str]:
-    """The names, so ordered that a slow target soon meets each common op, and each common pair of ops."""
-    unseen = {name: _parts(sketch, dialect) for name, sketch in sketches(dialect).items()}
+class _Copy:
+    def build(self, adapter: Adapter, target: "Target") -> Mutant:
+        return build(Call(adapter.dialect.copy_op.type, (x(2, 3),)), adapter)
+
+
+SIMPLEST = Seed("one copy", _Copy())
+
+
+def pattern_seeds(adapter: Adapter, roots: set[str] | None = None) -> list[Seed]:
+    """So ordered that a slow target soon meets each common op, and each common pair of ops.
+
+    With `roots`, only those that hold one of these op types.
+    """
+    unseen = {name: op_types(sketch, adapter) for name, sketch in adapter.patterns().items()}
+    if roots is not None:
+        unseen = {name: parts for name, parts in unseen.items() if any((root,) in parts for root in roots)}
     worth = Counter(part for parts in unseen.values() for part in parts)
     order = []
     while unseen:
@@ -22,10 +46,4 @@ def widest_first(dialect: str) -> list[str]:
         seen = unseen.pop(order[-1])
         for parts in unseen.values():
             parts -= seen
-    return order
-
-
-def _parts(sketch: Sketch, dialect: str) -> set[tuple[str, ...]]:
-    nodes = list(build(sketch, dialect).graph)
-    pairs = {(v.producer.type, node.type) for node in nodes for v in node.input_values if v.producer}
-    return {*pairs, *((node.type,) for node in nodes)}
+    return [Seed(name, Written(name)) for name in order]

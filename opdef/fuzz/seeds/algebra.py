@@ -1,13 +1,13 @@
 """Starting graphs of plain arithmetic, which read the same in both dialects."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from opdef.fuzz.seeds.sketch import Sketch, Term, WithUnused, const, w, x
+from opdef.fuzz.seeds.sketch import Expr, Sketches, WithUnused, const, w, x
 
 
-def graphs(relu: Callable[[Term], Term]) -> Iterator[tuple[str, Sketch]]:
+def graphs(relu: Callable[[Expr], Expr]) -> Sketches:
     a, b = x(2, 4, 4), x(2, 4, 4)
     inner = relu(a)
     # Some tools keep an op that makes a graph output or reads a graph input, so these stand in the middle.

@@ -1,22 +1,26 @@
 """From what the user names, or hands over, to a target."""
 
-import importlib
 import re
 import shutil
 import sys
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from opdef.errors import InputError, OpdefError
-from opdef.fuzz.targets.base import Target
-from opdef.fuzz.targets.engines import OnnxRuntime, Paddle
-from opdef.fuzz.targets.optimisers import OnnxOptimizer, OnnxScript, OnnxSim, OnnxSlim
-from opdef.fuzz.targets.own import Command, Function, Passes
+from opdef.errors import InputError
+from opdef.fuzz.targets.base import Target, modes_of
+from opdef.fuzz.targets.engines import OnnxRuntimePasses, PaddlePasses
+from opdef.fuzz.targets.onnxscript import OnnxScript, OnnxScriptRules, is_onnxscript_rules
+from opdef.fuzz.targets.optimisers import OnnxOptimizer, OnnxSim, OnnxSlim
+from opdef.fuzz.targets.users import Command, Function, Passes
+from opdef.graph.dialect import find_dialect
 from opdef.passes import find_passes
 from opdef.rewrite import Pass, Rule
+from opdef.usercode import load_object
 
-TOOLS = {tool.name: tool for tool in (OnnxOptimizer, OnnxScript, OnnxSlim, OnnxSim, OnnxRuntime, Paddle)}
+TOOLS = {
+    tool.name: tool
+    for tool in (OnnxOptimizer, OnnxScript, OnnxSlim, OnnxSim, OnnxRuntimePasses, PaddlePasses)
+}
 
 _REFERENCE = re.compile(r"(?P<source>[\w.]+|[^{}]+\.py):(?P<name>[\w.]+)")
 _NAMES = re.compile(r"[\w-]+(\s*,\s*[\w.:-]+)*")
@@ -26,17 +30,19 @@ def resolve(spec: Any, dialect: str | None) -> Target:
     if isinstance(spec, Target):
         return spec
     if not isinstance(spec, str):
-        return _of_object(spec, getattr(spec, "name", getattr(spec, "__name__", "the target")), None, dialect)
+        return _of_object(
+            spec, getattr(spec, "name", None) or getattr(spec, "__name__", "the target"), dialect
+        )
     if spec in TOOLS:
         tool: Target = TOOLS[spec]()
-        if dialect not in (None, tool.modes[0].dialect):
+        if dialect and modes_of(dialect)[0] not in tool.modes:
             raise InputError(f"{spec} does not take {dialect} models")
         return tool
     if found := _REFERENCE.fullmatch(spec):
-        folder, module = _locate(found["source"])
-        thing = _imported(folder, module, found["name"])
-        return _of_object(thing, spec, (folder, module, found["name"]), dialect)
+        return _referenced(found["source"], found["name"], dialect)
     if _NAMES.fullmatch(spec):
+        if dialect:
+            find_dialect(dialect)  # an unknown one gets its own message
         names = "default" if spec == "opdef" else spec
         try:
             return Passes(spec, find_passes(names, dialect), names, dialect)
@@ -47,32 +53,28 @@ def resolve(spec: Any, dialect: str | None) -> Target:
     return Command(spec, dialect)
 
 
-def _locate(source: str) -> tuple[str, str]:
-    """The folder to import from, and the module. As with `python -m`, a local module needs no installing."""
-    if source.endswith(".py"):
-        return str(Path(source).resolve().parent), Path(source).stem
-    return str(Path.cwd()), source
+def _referenced(source: str, name: str, dialect: str | None) -> Target:
+    """A script must find it from any folder, and an outside tool's script must do so without opdef."""
+    file = Path(source if source.endswith(".py") else f"{source}.py").resolve()
+    folder, module = (file.parent, file.stem) if source.endswith(".py") else (Path.cwd(), source)
+    sys.path.insert(0, str(folder))  # for the modules beside it
+    lookup = f"import importlib\n\nsys.path.insert(0, {str(folder)!r})\n"
+    lookup += f"thing = importlib.import_module({module!r}).{name}"
+    thing, absolute = load_object(f"{source}:{name}"), f"{file if file.is_file() else source}:{name}"
+    target = _of_object(thing, f"{source}:{name}", dialect, lookup, absolute)
+    target.prelude = lookup
+    return target
 
 
-def _imported(folder: str, module: str, name: str) -> Any:
-    sys.path.insert(0, folder)
-    try:
-        return reduce(getattr, name.split("."), importlib.import_module(module))
-    except OpdefError:
-        raise
-    except Exception as error:
-        raise InputError(f"cannot import {name} from {module}: {type(error).__name__}: {error}") from None
-
-
-def _of_object(thing: Any, name: str, origin: tuple[str, str, str] | None, dialect: str | None) -> Target:
+def _of_object(
+    thing: Any, name: str, dialect: str | None, lookup: str | None = None, reference: str | None = None
+) -> Target:
+    if is_onnxscript_rules(thing):
+        return OnnxScriptRules(name, thing, lookup)
     if isinstance(thing, Pass | Rule | list | tuple):
-        passes = find_passes(thing if isinstance(thing, list | tuple) else [thing])
-        file = origin and getattr(sys.modules[origin[1]], "__file__", None)
-        is_local = origin and file and Path(file).is_relative_to(origin[0]) and "." not in origin[1]
-        return Passes(name, passes, origin and f"{file if is_local else origin[1]}:{origin[2]}", dialect)
+        return Passes(
+            name, find_passes(thing if isinstance(thing, list | tuple) else [thing]), reference, dialect
+        )
     if not callable(thing):
         raise InputError(f"{name} is not a pass, a rule or a function from model to model")
-    lookup = origin and (
-        f"sys.path.insert(0, {origin[0]!r})\nfunction = importlib.import_module({origin[1]!r}).{origin[2]}"
-    )
-    return Function(name, thing, lookup and f"import importlib\n\n{lookup}", dialect)
+    return Function(name, thing, lookup, dialect)

@@ -4,74 +4,64 @@ import re
 from collections.abc import Collection
 from importlib import import_module
 
-from opdef.fuzz.case import Mode
-from opdef.fuzz.oracles import Runner, in_onnxruntime, paddle_runner, session_options
+from opdef.fuzz.case import Mode, Rejected
+from opdef.fuzz.oracle import Runner
 from opdef.fuzz.stored import Stored
-from opdef.fuzz.targets.base import Applied, Package, Target
-from opdef.runtime.paddle_engine import PaddleSession, captured_output, import_paddle
-
-_INFO = 1
-_TRANSFORMER = re.compile(r"GraphTransformer (\w+) modified: (\d)")
-# The log names only the transformer that holds these rules.
-_RULE_HOLDER = "Level1_RuleBasedTransformer"
-_ALWAYS_ON = ("CastFloat16Transformer", "RemoveDuplicateCastTransformer")  # with optimisation off too
-_RULES = (
-    "EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination",
-    "CastElimination", "CastChainElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion",
-    "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion",
-    "ConvMulFusion", "ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion",
-)  # fmt: skip
+from opdef.fuzz.targets.base import Target, TargetError, modes_of
+from opdef.runtime.engine import find_engine
 
 
-class OnnxRuntime(Package):
-    name = "onnxruntime"
+class EnginePasses(Target):
     is_engine = True
-
-    def _open(self, stored: Stored, skip: Collection[str]) -> tuple[Runner, list[tuple[str, str]]]:
-        options = session_options("ORT_ENABLE_ALL")
-        options.log_severity_level = _INFO
-        with captured_output() as log:
-            runner = in_onnxruntime(stored, options, skip)
-        return runner, _TRANSFORMER.findall(log[0])
-
-    def passes(self, stored: Stored, mode: Mode) -> list[str]:
-        names = dict.fromkeys(name for name, _ in self._open(stored, ())[1])
-        return [one for name in names for one in ((name, *_RULES) if name == _RULE_HOLDER else (name,))]
-
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
-        runner, log = self._open(stored, skip)
-        changed = dict.fromkeys(name for name, modified in log if modified == "1")
-        fired = tuple(name for name in changed if name not in _ALWAYS_ON)
-        return Applied(runner, fired, fired)
-
-    def script(self) -> str:
-        return ""
-
-
-class Paddle(Target):
-    name = "paddle"
-    is_engine = True
-    modes = tuple(Mode(format, onednn) for onednn in (False, True) for format in ("pdmodel", "pir"))
-
-    # These report a match in nearly every graph.
-    _ROUTINE = re.compile("shadow|inplace|placement|dead_code")
+    dialect: str
+    providers: tuple[str | None, ...] = (None,)
+    usual_provider: str | None = None
 
     def __init__(self) -> None:
-        import_paddle()
-        self.version = import_module("paddle").__version__
-
-    def _open(self, stored: Stored, mode: Mode, skip: Collection[str]) -> PaddleSession:
-        with stored.on_disk() as path:
-            return PaddleSession(path, None, without=skip, onednn=mode.onednn)
+        self._engine = find_engine(self.dialect, self.name, optimize=True, threads=1)
+        self._engine.preload()
+        self.version = import_module(self.name).__version__
+        formats = [mode.format for mode in modes_of(self.dialect)]
+        self.modes = tuple(Mode(format, provider) for provider in self.providers for format in formats)
 
     def passes(self, stored: Stored, mode: Mode) -> list[str]:
-        # No model runs without the passes that turn its feeds and fetches into shadows.
-        return [name for name in self._open(stored, mode, ()).ran if "shadow" not in name]
+        return list(self.apply(stored, mode, ())[0].session.passes)
 
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
-        session = self._open(stored, mode, skip)
-        fired = tuple(name for name in session.matched if not self._ROUTINE.search(name))
-        return Applied(paddle_runner(session), fired, fired)
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[Runner, tuple[str, ...]]:
+        provider = mode.provider or self.usual_provider
+        try:
+            runner = Runner(self._engine.configured(skip=tuple(skip), provider=provider), stored)
+        except Rejected as error:
+            raise TargetError(str(error), origin=re.sub(r"'.*?'|\S*\d\S*", "", str(error))[:80]) from None
+        return runner, tuple(runner.session.fired)
 
     def script(self) -> str:
         return ""
+
+
+class OnnxRuntimePasses(EnginePasses):
+    name, dialect = "onnxruntime", "onnx"
+
+    # In a default CPU session these change nothing, or run with optimisation off too.
+    _IDLE = (
+        "BiasDropoutFusion", "GroupQueryAttentionFusion", "GroupQueryAttentionPreNormFusion",
+        "MatMulActivationFusion", "MemcpyTransformer",  # for other providers
+        "FreeDimensionOverrideTransformer", "CastChainElimination",  # need a session option
+        "CastFloat16Transformer", "RemoveDuplicateCastTransformer",
+    )  # fmt: skip
+
+    def can_fire(self, name: str) -> bool:
+        return name not in self._IDLE
+
+    def switch(self, name: str) -> str:
+        return f"onnxruntime.InferenceSession(path, disabled_optimizers=[{name!r}])"
+
+
+class PaddlePasses(EnginePasses):
+    name = dialect = "paddle"
+    providers = (None, "onednn")
+    names_passes = True  # as far as its log does
+    usual_provider = "cpu"
+
+    def switch(self, name: str) -> str:
+        return f"config.delete_pass({name!r})"

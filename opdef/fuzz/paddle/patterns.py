@@ -1,75 +1,70 @@
-"""Paddle starting graphs: what optimisers commonly rewrite, each in a form where the rewrite is valid."""
+"""Paddle patterns: what optimisers commonly rewrite, each in a form where the rewrite is valid."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from opdef.fuzz.seeds import algebra
-from opdef.fuzz.seeds.sketch import Call, Sketch, Term, const, op, w, x
-
-Graphs = Iterator[tuple[str, Sketch]]
+from opdef.fuzz.seeds.sketch import Expr, Sketches, const, op, w, x
 
 INT32, INT64, FLOAT, DOUBLE = 2, 3, 5, 6
 END = 2**31 - 1
 
-UNARY_OPS = ("abs", "exp", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "sigmoid", "softmax", "swish")
 
-
-def graphs() -> Graphs:
-    for family in (convolutions, products, activations, views, settings, no_ops, repeats):
+def graphs() -> Sketches:
+    for family in (convolutions, products, activations, views, settings, no_ops):
         yield from family()
     yield from algebra.graphs(op.relu)
 
 
-def image() -> Term:
+def image() -> Expr:
     return x(2, 4, 4, 4)
 
 
-def conv(data: Term) -> Term:
+def conv(data: Expr) -> Expr:
     return op.conv2d(data, w(4, 4, 3, 3), paddings=[1, 1])
 
 
-def depthwise(data: Term) -> Term:
+def depthwise(data: Expr) -> Expr:
     return op.depthwise_conv2d(data, w(4, 1, 3, 3), paddings=[1, 1], groups=4)
 
 
-def deconv(data: Term) -> Term:
+def deconv(data: Expr) -> Expr:
     return op.conv2d_transpose(data, w(4, 4, 3, 3), paddings=[1, 1])
 
 
-def batch_norm(data: Term) -> Term:
+def batch_norm(data: Expr) -> Expr:
     return op.batch_norm(X=data, Scale=w(4), Bias=w(4), Mean=w(4), Variance=w(4, positive=True), is_test=True)
 
 
-def add_bias(data: Term) -> Term:
+def add_bias(data: Expr) -> Expr:
     return op.elementwise_add(data, w(4), axis=1)
 
 
-def scale(data: Term, factor: float = 1.5, bias: float = 0.0) -> Term:
+def scale(data: Expr, factor: float = 1.5, bias: float = 0.0) -> Expr:
     return op.scale(data, scale=factor, bias=bias)
 
 
-def reshape(data: Term, *shape: int) -> Term:
+def reshape(data: Expr, *shape: int) -> Expr:
     return op.reshape2(data, shape=list(shape))
 
 
-def transpose(data: Term, *order: int) -> Term:
+def transpose(data: Expr, *order: int) -> Expr:
     return op.transpose2(data, axis=list(order))
 
 
-def cast(data: Term, source: int, target: int) -> Term:
+def cast(data: Expr, source: int, target: int) -> Expr:
     return op.cast(data, in_dtype=source, out_dtype=target)
 
 
-def mean(data: Term) -> Term:
+def mean(data: Expr) -> Expr:
     return op.reduce_mean(data, dim=[-1], keep_dim=True)
 
 
-def dropout(data: Term, **attrs: Any) -> Term:
+def dropout(data: Expr, **attrs: Any) -> Expr:
     return op.dropout(data, is_test=True, dropout_prob=0.25, **attrs)
 
 
-def convolutions() -> Graphs:
+def convolutions() -> Sketches:
     for name, layer in (("conv", conv), ("depthwise", depthwise), ("deconv", deconv)):
         yield f"{name}_bn", batch_norm(layer(image()))
         yield f"{name}_bias_bn", batch_norm(add_bias(layer(image())))
@@ -95,7 +90,7 @@ def convolutions() -> Graphs:
     yield "bn_scale", scale(batch_norm(image()), bias=0.5)
 
 
-def products() -> Graphs:
+def products() -> Sketches:
     a, b, batch, heads = x(4, 4), x(4, 4), x(2, 4, 4), image()
     linear = op.matmul_v2(a, w(4, 4)) + w(4)
     yield "linear", linear
@@ -130,7 +125,7 @@ def products() -> Graphs:
     yield "matmul_join_heads", reshape(transpose(op.matmul_v2(heads, image()), 0, 2, 1, 3), 0, 0, 16)
 
 
-def activations() -> Graphs:
+def activations() -> Sketches:
     a, b = x(4, 4, 4), x(4, 4, 4)
     yield "scale_scale", scale(scale(a, 1.5, 0.5), -0.75, 0.25)
     yield "scale_add", scale(a, 1.5, 0.5) + w(4)
@@ -169,7 +164,7 @@ def activations() -> Graphs:
     yield "layer_norm_affine", op.layer_norm(a, w(4), w(4), begin_norm_axis=2) * w(4) + w(4)
 
 
-def views() -> Graphs:
+def views() -> Sketches:
     cube = x(3, 3, 3)
     yield "reshape_reshape", reshape(reshape(x(2, 3, 4), 6, 4), 3, 2, 4)
     yield (
@@ -207,13 +202,13 @@ def views() -> Graphs:
     yield "reshape_as", op.reshape2(x(27), Shape=op.shape(cube), shape=[3, 3, 3])
 
 
-def settings() -> Graphs:
+def settings() -> Sketches:
     a, open_ = x(4, 4), x("batch", 4)
 
-    def integers(*values: int) -> Term:
+    def integers(*values: int) -> Expr:
         return const(values, "int32")
 
-    def size(axis: int) -> Term:
+    def size(axis: int) -> Expr:
         return op.slice(op.shape(open_), axes=[0], starts=[axis], ends=[axis + 1], infer_flags=[1])
 
     yield "shape_slice", size(1)
@@ -237,7 +232,7 @@ def settings() -> Graphs:
     )
 
 
-def no_ops() -> Graphs:
+def no_ops() -> Sketches:
     a = op.tanh(x(1, 4))
     for name, same in {
         "assign": op.assign(a),
@@ -263,15 +258,3 @@ def no_ops() -> Graphs:
     yield "same_attributes", op.softmax(a, axis=0) - op.softmax(a, axis=0) * a
     yield "fold_fill", a + scale(op.fill_constant(shape=[4], value=0.5), 1.5, 0.25)
     yield "two_random_draws", a + op.uniform_random(shape=[4, 4]) - op.uniform_random(shape=[4, 4])
-
-
-def repeats() -> Graphs:
-    """Common ops twice in a row, for a pass that merges, lowers or replaces one of them."""
-    given: dict[str, dict[str, Any]] = {
-        "pool2d": {"ksize": [2, 2], "pooling_type": "max"},
-        "pad": {"paddings": [0, 0, 0, 0, 1, 1, 1, 1]},
-        **{f"reduce_{name}": {"dim": [-1]} for name in ("sum", "mean", "max")},
-    }
-    for type in (*given, *UNARY_OPS):
-        attrs = given.get(type, {})
-        yield f"{type}_twice", Call(type, (Call(type, (image(),), attrs),), attrs)

@@ -1,52 +1,62 @@
-"""A graph that is being varied, with example data for its inputs."""
+"""A graph that is being mutated, with example data for its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import zlib
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opdef.fuzz.case import Variation
-from opdef.fuzz.seeds.sketch import ARITHMETIC, arbitrary, fresh_name
-from opdef.graph import MetaTensor, Model, Node, Value, Weight
+from opdef.fuzz.case import Mutation, Rejected
+from opdef.graph import Graph, MetaTensor, Model, Node, Value, Weight
 from opdef.graph.meta import UNKNOWN, Array, Shape
-from opdef.registry import ONNX, PADDLE, Item, Schema
+from opdef.registry import Item, Op, Schema, current_registry
 
-
-class Rejected(Exception):
-    """The case is not a valid graph, so it says nothing of the target."""
+if TYPE_CHECKING:
+    from opdef.fuzz.adapter import Adapter
 
 
 @dataclass
-class Specimen:
+class Mutant:
     """Every input has the shape of its example here. Dynamic dimensions return in `finished`."""
 
+    adapter: Adapter
     model: Model
-    examples: dict[str, Array]
+    examples: dict[str, Array] = field(default_factory=dict)
     held: set[str] = field(default_factory=set)  # inputs whose data must stay near the example
     declared: dict[str, Shape] = field(default_factory=dict)
     magnitude: float = 1.0  # of the floats that are fed
-    spellings: list[Variation] = field(default_factory=list)  # changes that only the file shows
+    with_nan: bool = False
+    encodings: list[Mutation] = field(default_factory=list)  # changes that only the file shows
 
     @classmethod
-    def of(cls, model: Model, examples: dict[str, Array]) -> Specimen:
-        specimen = cls(model, examples)
+    def of(cls, adapter: Adapter, model: Model, examples: dict[str, Array]) -> Mutant:
+        """For a model that was read from a file, whose declarations would not be true of a mutated graph."""
+        mutant = cls(adapter, model, examples)
         for value in model.graph.inputs:
+            example = examples[value.name]
             if value.meta.shape is not None and value.meta.size is None:
-                specimen.declared[value.name] = value.meta.shape
-            value.meta = MetaTensor.of(examples[value.name])
-        return specimen
+                mutant.declared[value.name] = value.meta.shape
+            if value.overridable or example.dtype.kind in "OU" or example.dtype in ("int32", "int64"):
+                mutant.held.add(value.name)  # integers may be indices, whose range the example respects
+            value.meta = MetaTensor.of(example)
+        if adapter.dialect.model_message:
+            model.graph.origin = None
+            for value in model.graph.values():
+                value.origin = None if value.meta.dtype is not None or value.producer else value.origin
+        return mutant
 
-    def copy(self) -> Specimen:
+    def copy(self) -> Mutant:
         return replace(
             self,
             model=self.model.copy(),
             examples=dict(self.examples),
             held=set(self.held),
             declared=dict(self.declared),
-            spellings=list(self.spellings),
+            encodings=list(self.encodings),
         )
 
     def finished(self) -> Model:
@@ -61,10 +71,6 @@ class Specimen:
                 value.meta = UNKNOWN
         model.output_names = [value.name for value in model.graph.outputs]
         return model
-
-    @property
-    def is_onnx(self) -> bool:
-        return self.model.dialect == "onnx"
 
     def data(self, value: Value | None) -> Array | None:
         """A constant's data, or an input's example."""
@@ -101,22 +107,26 @@ class Specimen:
             raise Rejected(f"the shape of {value.name} is unknown")
         return self.add_input("z", arbitrary(value.name, sizes(value), value.meta.dtype))
 
-    def add_op(self, type: str, left: Value, right: Value, before: Node | None = None) -> Value:
-        """Add one of the `ARITHMETIC` ops, by default at the end."""
-        out = self.new_value(type.lower(), left.meta)
-        if self.is_onnx:
-            node = Node(ONNX, type, {"A": (left,), "B": (right,)}, {"C": (out,)})
-            node.version = self.model.versions.get(ONNX)
-        else:
-            node = Node(
-                PADDLE, ARITHMETIC[type], {"X": (left,), "Y": (right,)}, {"Out": (out,)}, {"axis": -1}
-            )
-        self.model.graph.add(node, before)
+    def new_node(self, op: Op) -> Node:
+        """A node with no operands yet, at the version that the model has for it."""
+        node = self.adapter.new_node(op, self.model.versions.get(self.adapter.domain))
+        if node.version is not None:
+            self.model.versions = {op.domain: node.version} | self.model.versions
+        return node
+
+    def add_op(self, type: str, *values: Value, before: Node | None = None, **attrs: Any) -> Value:
+        """Add an op of the dialect's own domain that has one result, by default at the end."""
+        if (op := current_registry().op(self.adapter.domain, type)) is None:
+            raise Rejected(f"there is no op {type!r}")
+        node, out = self.new_node(op), self.new_value(type.lower(), values[0].meta)
+        node.attrs |= attrs
+        wire(node, values, out)
+        (before.graph if before else self.model.graph).add(node, before)
         return out
 
     def add_sum(self, value: Value, before: Node | None = None) -> Value:
         """The value plus a new input: a use that no pass can fold away."""
-        return self.add_op("Add", value, self.input_like(value), before)
+        return self.add_op(self.adapter.arithmetic["+"], value, self.input_like(value), before=before)
 
     def add_output(self, node: Node, slot: str) -> Value:
         if slot not in node.outputs:
@@ -125,9 +135,9 @@ class Specimen:
             node.outputs = node.outputs | {slot: (value,)}
         return node.outputs[slot][0]
 
-    def fetch(self, value: Value) -> None:
+    def fetch(self, *values: Value) -> None:
         graph = self.model.graph
-        graph.outputs = list(dict.fromkeys([*graph.outputs, value]))
+        graph.outputs = list(dict.fromkeys([*graph.outputs, *values]))
 
     def connect(self, node: Node, slot: str, values: Sequence[Value]) -> None:
         """Give a slot other values, or none, and forget the inputs and weights that this leaves unused."""
@@ -140,10 +150,12 @@ class Specimen:
         self._forget(old)
 
     def prune(self) -> None:
+        """Remove the nodes, inputs and weights that no output needs."""
         graph = self.model.graph
         for node in reversed(list(graph)):
             if not any(value.users for value in node.output_values):
-                self._forget(graph.remove(node))
+                graph.remove(node)
+        self._forget([*graph.inputs, *graph.weights])
 
     def _forget(self, values: Sequence[Value]) -> None:
         graph = self.model.graph
@@ -180,11 +192,23 @@ def operands(node: Node) -> list[Value]:
     return [value for slot in slots for value in node.inputs.get(slot, ())]
 
 
+def wire(node: Node, values: Sequence[Value], out: Value) -> None:
+    """Fill the slots of a node, in order."""
+    schema = schema_of(node)
+    if schema is None or not (slots := schema.names("inputs")):
+        raise Rejected(f"{node.type} cannot stand there")
+    if schema.items["inputs", slots[0]].variadic:
+        node.inputs = {slots[0]: tuple(values)}
+    else:
+        node.inputs = {slot: (value,) for slot, value in zip(slots, values, strict=False)}
+    node.outputs = {schema.names("outputs")[0]: (out,)}
+
+
 @dataclass(frozen=True)
 class Site:
-    """Where a variation is made: one item of one node, or with no item the node as a whole."""
+    """Where a mutation is made: one item of one node, or with no item the node as a whole."""
 
-    specimen: Specimen
+    mutant: Mutant
     node: Node
     item: Item | None = None
     at: int = 0
@@ -192,6 +216,10 @@ class Site:
     @property
     def name(self) -> str:
         return self.item.name if self.item else ""
+
+    @property
+    def graph(self) -> Graph:
+        return self.node.graph
 
     @property
     def value(self) -> Value | None:
@@ -202,10 +230,10 @@ class Site:
 
     @property
     def data(self) -> Array | None:
-        return self.specimen.data(self.value)
+        return self.mutant.data(self.value)
 
     @property
-    def subject(self) -> Value | None:
+    def operand(self) -> Value | None:
         """The tensor that the node works on, which its axes and constants must fit."""
         return next(iter(operands(self.node)), None)
 
@@ -216,42 +244,73 @@ class Site:
             return self.node.attrs.get(self.name)
         return None if self.value is None or self.value.const is None else self.value.const.tolist()
 
+    def tensor(self) -> Value:
+        if self.value is None:
+            raise Rejected(f"{self.name} is absent")
+        return self.value
+
+    def array(self) -> Array:
+        if (data := self.data) is None:
+            raise Rejected(f"{self.name} is absent or computed")
+        return data
+
     def replace(self, value: Value) -> None:
         values = list(self.node.inputs.get(self.name, ()))
         values[self.at : self.at + 1] = [value]
-        self.specimen.connect(self.node, self.name, values)
+        self.mutant.connect(self.node, self.name, values)
 
     def put(self, data: Any) -> None:
         """Give the slot this data. A constant that others use stays as it is for them."""
         value, data = self.value, np.asarray(data)
         if value is None or (value.is_const and len(value.users) > 1):
-            self.replace(self.specimen.add_const(self.name.lower(), data))
+            self.replace(self.mutant.add_const(self.name.lower(), data))
         else:
-            self.specimen.set_data(value, data)
+            self.mutant.set_data(value, data)
 
 
-def sites(specimen: Specimen) -> Iterator[Site]:
-    """Each node of the root graph, and each def item that its version of the op has."""
-    for node in specimen.model.graph:
+def sites(mutant: Mutant) -> Iterator[Site]:
+    """Each node, those of nested graphs too, and each def item that its version of the op has."""
+    for node in mutant.model.graph.walk():
         if node.output_values:
-            yield from sites_of(specimen, node)
+            yield from sites_of(mutant, node)
 
 
-def sites_of(specimen: Specimen, node: Node) -> Iterator[Site]:
-    yield Site(specimen, node)
+def sites_of(mutant: Mutant, node: Node) -> Iterator[Site]:
+    yield Site(mutant, node)
     if node.op is None or (schema := schema_of(node)) is None:
         return
     for key in node.op.def_items:
-        if item := schema.items.get(key):
+        if (item := schema.items.get(key)) and item.name not in node.blocks:
             slots = {"inputs": node.inputs, "outputs": node.outputs}.get(item.kind, {})
             for at in range(max(1, len(slots.get(item.name, ())))):
-                yield Site(specimen, node, item, at)
+                yield Site(mutant, node, item, at)
+
+
+def arbitrary(name: str, shape: Sequence[int], dtype: Any = np.float32, positive: bool = False) -> Array:
+    """Numbers that depend on `name` alone, and are neither zero nor large."""
+    random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
+    kind = np.dtype(dtype).kind
+    signs = random.integers(0, 2, math.prod(shape)) * 2 - 1
+    if kind == "b":
+        return np.reshape(signs > 0, shape)
+    if kind in "OU":
+        return np.reshape(random.integers(1, 5, signs.size).astype(str).astype(object), shape)
+    sizes = random.integers(1, 5, signs.size) if kind in "iu" else random.integers(17, 128, signs.size) / 64
+    return np.reshape(sizes if positive or kind == "u" else sizes * signs, shape).astype(dtype)
 
 
 def resized(data: Array, shape: Sequence[int], *, uniform: bool | None = None) -> Array:
     """Data like this in another shape: as uniform as it was, unless told, and as positive."""
     if uniform is None:
         uniform = data.size > 0 and bool((data == data.flat[0]).all())
-    if uniform:
-        return np.full(shape, data.flat[0], data.dtype)
-    return arbitrary(data.tobytes()[:64].hex(), tuple(shape), data.dtype, positive=bool((data > 0).all()))
+    if uniform or data.dtype.kind in "OU":
+        return np.resize(data, shape)
+    return arbitrary(data.tobytes()[:64].hex(), shape, data.dtype, positive=bool((data > 0).all()))
+
+
+def fresh_name(stem: str, taken: Container[str]) -> str:
+    name, count = stem, 1
+    while name in taken:
+        count += 1
+        name = f"{stem}_{count}"
+    return name

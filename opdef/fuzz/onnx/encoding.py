@@ -1,48 +1,33 @@
 """Ways to write one ONNX graph that our IR does not tell apart, though other tools may."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from opdef.fuzz.case import Variation
-
-if TYPE_CHECKING:
-    from onnx import GraphProto, ModelProto
-
-    from opdef.fuzz.oracles import Arrays
-
-EMPTY_NAMES = "written with an empty name for an absent input"
-AS_CONSTANT_NODES = "with Constant nodes"
-NO_ANNOTATIONS = "without value_info"
-IN_A_BRANCH = "inside an If"
-UNKNOWN_RANKS = "with inputs of unknown rank"
+from opdef.fuzz.case import Arrays, Edit, Mutation
 
 _BRANCH_FLAG = "in_branch"
 _SHAPE_OF = "shape_of_"
 
 
-def respell(proto: ModelProto, spellings: Sequence[Variation]) -> None:
+def encode(proto: ModelProto, encodings: Sequence[Mutation]) -> None:
     """It may add inputs, which `added_feeds` fills."""
-    from onnx import TensorProto, helper
-
-    graph, chosen = proto.graph, {spelling.kind for spelling in spellings}
+    graph, chosen = proto.graph, {encoding.edit for encoding in encodings}
     for node in graph.node:
-        if any(spelling.kind == EMPTY_NAMES and spelling.node in node.output for spelling in spellings):
+        if any(encoding.edit == Edit.EMPTY_NAME and encoding.node in node.output for encoding in encodings):
             node.input.append("")
-    if chosen & {NO_ANNOTATIONS, UNKNOWN_RANKS}:
+    if chosen & {Edit.NO_VALUE_INFO, Edit.UNKNOWN_RANKS}:
         del graph.value_info[:]
-    if UNKNOWN_RANKS in chosen:
+    if Edit.UNKNOWN_RANKS in chosen:
         _hide_ranks(graph)
-    if AS_CONSTANT_NODES in chosen:
+    if Edit.CONSTANT_NODES in chosen:
         inputs = {info.name for info in graph.input}
         for index in reversed(range(len(graph.initializer))):
             if (tensor := graph.initializer[index]).name not in inputs:
                 graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
                 del graph.initializer[index]
-    if IN_A_BRANCH in chosen:
+    if Edit.IN_A_BRANCH in chosen:
         branch = helper.make_graph(graph.node, "branch", [], graph.output, value_info=graph.value_info)
         del graph.node[:], graph.value_info[:]
         for info in graph.output:
@@ -56,8 +41,6 @@ def respell(proto: ModelProto, spellings: Sequence[Variation]) -> None:
 
 def _hide_ranks(graph: GraphProto) -> None:
     """An input must declare its rank, so each float one is reshaped by a list of unknown length."""
-    from onnx import TensorProto, helper
-
     weights = {tensor.name for tensor in graph.initializer}
     floats = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
     for name in [info.name for info in graph.input if info.type.tensor_type.elem_type in floats]:
@@ -71,6 +54,6 @@ def _hide_ranks(graph: GraphProto) -> None:
 
 
 def added_feeds(feeds: Arrays) -> Arrays:
-    """For every input that `respell` could have added."""
-    shapes = {_SHAPE_OF + name: np.array(data.shape, np.int64) for name, data in feeds.items()}
+    """For every input that `encode` could have added."""
+    shapes = {_SHAPE_OF + name: np.array(np.shape(data), np.int64) for name, data in feeds.items()}
     return {**shapes, _BRANCH_FLAG: np.array(True)}

@@ -1,62 +1,63 @@
-"""ONNX starting graphs: what optimisers commonly rewrite, each in a form where the rewrite is valid.
+"""ONNX patterns: what optimisers commonly rewrite, each in a form where the rewrite is valid.
 
 Sizes are mostly equal, so that a pass which takes one axis for another still writes a model that runs.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from opdef.fuzz.seeds import algebra
-from opdef.fuzz.seeds.sketch import AtOpset, Body, Call, Sketch, Term, const, op, w, x
-
-Graphs = Iterator[tuple[str, Sketch]]
+from opdef.fuzz.seeds.sketch import AtOpset, Body, Call, Expr, Sketches, const, fed, op, w, x
 
 HALF, FLOAT, DOUBLE, INT32, INT64 = 10, 1, 11, 6, 7
 END = np.iinfo(np.int64).max
 
-REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp")
-UNARY_OPS = (
-    "Abs", "Celu", "Ceil", "Cos", "Dropout", "Elu", "Erf", "Exp", "GlobalAveragePool", "GlobalMaxPool",
-    "HardSigmoid", "HardSwish", "Hardmax", "Identity", "LeakyRelu", "LogSoftmax", "LpNormalization", "Mish",
-    "Reciprocal", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Softmax", "Softplus", "Softsign",
-    "Tanh", "ThresholdedRelu", "Trilu",
-)  # fmt: skip
 
-
-def graphs() -> Graphs:
-    for family in (convolutions, products, activations, norms, views, slices, shapes, no_ops, flow, lone_ops):
+def graphs() -> Sketches:
+    for family in (
+        convolutions,
+        products,
+        activations,
+        norms,
+        views,
+        slices,
+        shapes,
+        no_ops,
+        flow,
+        pairs,
+        tables,
+    ):
         yield from family()
     yield from algebra.graphs(op.Relu)
 
 
-def image() -> Term:
+def image() -> Expr:
     return x(2, 4, 4, 4)
 
 
-def conv(data: Term, bias: bool = True) -> Term:
+def conv(data: Expr, bias: bool = True) -> Expr:
     return op.Conv(data, w(4, 4, 3, 3), w(4) if bias else None, pads=[1, 1, 1, 1], kernel_shape=[3, 3])
 
 
-def deconv(data: Term, bias: bool = True) -> Term:
+def deconv(data: Expr, bias: bool = True) -> Expr:
     return op.ConvTranspose(data, w(4, 4, 3, 3), w(4) if bias else None, pads=[1, 1, 1, 1])
 
 
-def batch_norm(data: Term) -> Term:
+def batch_norm(data: Expr) -> Expr:
     return op.BatchNormalization(data, w(4), w(4), w(4), w(4, positive=True))
 
 
-def gemm(data: Term, **attrs: Any) -> Term:
+def gemm(data: Expr, **attrs: Any) -> Expr:
     return op.Gemm(data, w(4, 4), w(4), **attrs)
 
 
-def pad(data: Term, value: float | None = None) -> Term:
+def pad(data: Expr, value: float | None = None) -> Expr:
     return op.Pad(data, [0, 0, 1, 1, 0, 0, 1, 1], value)
 
 
-def convolutions() -> Graphs:
+def convolutions() -> Sketches:
     for name, layer in (("conv", conv), ("deconv", deconv)):
         yield f"{name}_bn", batch_norm(layer(image()))
         yield f"{name}_add", layer(image(), bias=False) + w(4, 1, 1)
@@ -75,6 +76,9 @@ def convolutions() -> Graphs:
     yield "conv_clip", op.Clip(conv(image()), 0.0, 6.0)
     yield "conv_hard_sigmoid", op.HardSigmoid(conv(image()))
     yield "conv_residual_relu", op.Relu(conv(image()) + image())
+    yield "conv_1d_residual_relu", op.Relu(op.Conv(x(2, 4, 4), w(4, 4, 1), w(4)) + x(2, 4, 4))
+    yield "deconv_zero_bias", op.ConvTranspose(image(), w(4, 4, 1, 1), [0.0] * 4)
+    yield "conv_same_padding", op.Conv(image(), w(4, 4, 3, 3), auto_pad="SAME_UPPER")
     yield "conv_pool", op.AveragePool(conv(image()), kernel_shape=[2, 2])
     yield "conv_resize", op.Resize(conv(image()), None, [1.0, 1.0, 2.0, 2.0])
     yield "pad_conv", op.Conv(pad(image()), w(4, 4, 3, 3))
@@ -91,7 +95,7 @@ def convolutions() -> Graphs:
     yield "pad_conv_integer", op.ConvInteger(integers, const(np.arange(16).reshape(2, 2, 2, 2), "uint8"))
 
 
-def products() -> Graphs:
+def products() -> Sketches:
     a, b, batch = x(4, 4), x(4, 4), x(2, 4, 4)
     yield "matmul_add", op.MatMul(a, w(4, 4)) + w(4)
     yield "batched_matmul_add", op.MatMul(batch, w(4, 4)) + w(4)
@@ -121,10 +125,14 @@ def products() -> Graphs:
     both = op.MatMul(op.Reshape(x(1, 2, 4, 4), [2, 4, 4]), op.Reshape(x(1, 2, 4, 4), [2, 4, 4]))
     yield "reshapes_matmul_reshape", op.Reshape(both, [1, 2, 4, 4])
     yield "three_projections", [op.Relu(op.MatMul(batch, w(4, 4))) for _ in range(3)]
+    yield (
+        "reshape_left_matmul_reshape",
+        op.Reshape(op.MatMul(op.Reshape(x(1, 2, 4, 4), [2, 4, 4]), b), [1, 2, 4, 4]),
+    )
     yield "einsum", op.Einsum(batch, x(2, 4, 4), equation="bij,bjk->bik")
 
 
-def activations() -> Graphs:
+def activations() -> Sketches:
     a = x(4, 4, 4)
     yield "relu_clip", op.Clip(op.Relu(a), -0.5, 1.0)
     yield "clip_relu", op.Relu(op.Clip(a, -0.5, 1.0))
@@ -153,11 +161,17 @@ def activations() -> Graphs:
     yield "bias_gelu", biased * (op.Erf(biased / math.sqrt(2)) + 1.0) * 0.5
     tanh = op.Tanh((a + a**3.0 * 0.044715) * math.sqrt(2 / math.pi)) + 1.0
     yield "gelu_tanh", AtOpset(20, a * 0.5 * tanh)
+    cubic = op.Tanh(a * math.sqrt(2 / math.pi) * (a * (a * 0.044715) + 1.0)) + 1.0
+    yield "gelu_tanh_by_mul", cubic * (a * 0.5)
+    yield "gelu_tanh_by_pow", a * 0.5 * tanh
+    yield "swiglu", a * op.Sigmoid(a) * x(4, 4, 4)
     yield "not_where", op.Where(op.Not(op.Less(a, 0.5)), a, x(4, 4, 4))
+    yield "nan_guard", op.Where(op.IsNaN(a), 0.0, a)
+    yield "self_comparison", op.Where(op.Equal(a, a), a, 0.0)
     yield "not_not", op.Not(op.Not(x(4, dtype="bool")))
 
 
-def norms() -> Graphs:
+def norms() -> Sketches:
     a = x(4, 4, 4)
     centred = a - op.ReduceMean(a, [-1])
     deviation = op.Sqrt(op.ReduceMean(centred**2.0, [-1]) + 1e-5)
@@ -165,6 +179,9 @@ def norms() -> Graphs:
     yield "layer_norm_by_reciprocal", centred * op.Reciprocal(deviation)
     yield "layer_norm_by_mul", centred / op.Sqrt(op.ReduceMean(centred * centred, [-1]) + 1e-5) * w(4)
     yield "rms_norm", AtOpset(23, a / op.Sqrt(op.ReduceMean(a**2.0, [-1]) + 1e-5) * w(4))
+    by_attribute = a - op.ReduceMean(a, axes=[-1])
+    old = by_attribute / op.Sqrt(op.ReduceMean(by_attribute**2.0, axes=[-1]) + 1e-5)
+    yield "layer_norm_before_its_op", AtOpset(14, old * w(4) + w(4))
     yield "skip_layer_norm", op.LayerNormalization(a + w(4) + x(4, 4, 4), w(4), w(4))
     yield "layer_norm_affine", op.LayerNormalization(a, w(4), w(4)) * w(4) + w(4)
     for reduce in ("ReduceSum", "ReduceMean", "ReduceMax"):
@@ -173,7 +190,7 @@ def norms() -> Graphs:
     yield "reduce_squeeze", op.Squeeze(op.ReduceSum(a, [1]), [1])
 
 
-def views() -> Graphs:
+def views() -> Sketches:
     cube, ones = x(3, 3, 3), x(1, 3, 1, 3)
     turned = op.Transpose(cube, perm=[1, 2, 0])
     yield "transpose_transpose", op.Transpose(turned, perm=[0, 2, 1])
@@ -222,7 +239,7 @@ def views() -> Graphs:
     yield "depth_space_depth", op.Relu(op.SpaceToDepth(op.DepthToSpace(image(), blocksize=2), blocksize=2))
 
 
-def slices() -> Graphs:
+def slices() -> Sketches:
     a, b, picture = x(4, 4, 4), x(4, 4, 4), image()
     yield "slice_slice", op.Slice(op.Slice(a, [1], [3], [0], [1]), [0], [2], [1], [1])
     yield "slice_slice_one_axis", op.Slice(op.Slice(a, [1], [4], [1]), [1], [3], [1])
@@ -236,10 +253,15 @@ def slices() -> Graphs:
     yield "gathers", [op.Gather(x3, index, axis=1) for x3 in [x(2, 3, 4)] for index in range(3)]
     yield "gather_range", op.Gather(a, op.Range(0, 2, 1), axis=1)
     yield "gather_unsqueeze", op.Unsqueeze(op.Gather(a, 1, axis=1), [1])
+    length = op.Gather(op.Shape(open_ := x("length", 4), start=0), 0, axis=0)
+    rows = op.Unsqueeze(op.Range(0, length, 1), [-1])
+    yield "gather_computed_range", op.Gather(x(4, 4), op.Range(0, length, 1))
+    yield "scatter_every_row", op.ScatterND(open_, rows, x("length", 4), reduction="none")
+    yield "slice_to_size", op.Neg(op.Slice(op.Relu(a), [0], [4], [1], [1]))
     yield "scatter_everything", op.ScatterND(a, [[0], [1], [2], [3]], b)
 
 
-def shapes() -> Graphs:
+def shapes() -> Sketches:
     a, open_ = x(2, 3, 4), x("batch", 3, 4)
     batch = op.Unsqueeze(op.Gather(op.Shape(open_), 0), [0])
     yield "shape", op.Shape(op.Relu(a))
@@ -256,11 +278,13 @@ def shapes() -> Graphs:
     yield "expand_as", op.Relu(op.Expand(open_, op.Shape(open_)))
     filled = op.ConstantOfShape(op.Shape(open_), value=np.array([1.5], np.float32))
     yield "cast_constant_of_shape", op.Cast(filled, to=INT32)
+    yield "cast_zeros", op.Cast(op.ConstantOfShape(op.Shape(open_)), to=INT32)
+    yield "reshape_by_sizes", op.Reshape(open_, op.Concat(op.Shape(open_, end=1), [4, 3], axis=0))
     yield "fold_chain", a + op.Cast(op.Transpose(op.Reshape(op.Range(0, 12, 1), [4, 3])), to=FLOAT)
     yield "fold_reduce", a + op.ReduceMean(w(3, 4), [0])
 
 
-def no_ops() -> Graphs:
+def no_ops() -> Sketches:
     a = op.Add(x(3, 3), x(3, 3))
     for name, same in {
         "identity": op.Identity(a),
@@ -282,17 +306,19 @@ def no_ops() -> Graphs:
         "resize": op.Resize(a, None, [1.0, 1.0]),
     }.items():
         yield f"no_op_{name}", op.Neg(same)
+    yield "no_op_old_dropout", AtOpset(11, op.Neg(op.Dropout(a, ratio=0.0)))
+    yield "no_op_first_operand", op.Neg(0.0 + 1.0 * a)
     yield "no_op_pool", op.Sigmoid(op.MaxPool(image(), kernel_shape=[1, 1]))
     yield "no_op_and", op.Not(op.And(op.Less(a, 0.0), [True]))
     yield "no_op_or", op.Not(op.Or(op.Less(a, 0.0), [False]))
     yield "identity_of_input", op.Identity(x(3, 3))
 
 
-def flow() -> Graphs:
+def flow() -> Sketches:
     a = x(4, 4)
     inner = op.Neg(a)
 
-    def branch(condition: Any, first: Term, second: Term) -> Term:
+    def branch(condition: Any, first: Expr, second: Expr) -> Expr:
         then, otherwise = Body((first,), outer=(inner,)), Body((second,), outer=(inner,))
         return op.If(condition, then_branch=then, else_branch=otherwise)
 
@@ -312,40 +338,78 @@ def flow() -> Graphs:
     yield "two_dropouts", op.Dropout(a, 0.5, False) - op.Dropout(a, 0.5, False)
 
 
-def lone_ops() -> Graphs:
-    """Common ops, twice in a row or alone, for a pass that merges, lowers or replaces one of them."""
-    a, picture = x(4, 4, 4), image()
-    for type in UNARY_OPS:
-        yield f"{type.lower()}_twice", Call(type, (Call(type, (a,)),))
-    for type in (f"Reduce{name}" for name in REDUCTIONS):
-        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, [2])), [1]))
-    for type in ("MaxPool", "AveragePool", "LpPool"):
-        window = {"kernel_shape": [2, 2]}
-        yield f"{type.lower()}_twice", Call(type, (Call(type, (picture,), window),), window)
-    for type in ("Sub", "Div", "Pow"):
-        yield f"{type.lower()}_twice", Call(type, (Call(type, (a, 2.0)), 4.0))
+def pairs() -> Sketches:
+    """Ops that undo or absorb each other. Each op alone, and twice in a row, comes from the registry."""
+    a = x(4, 4, 4)
     for type in ("Equal", "Greater", "GreaterOrEqual", "LessOrEqual"):
         yield f"not_{type.lower()}", op.Not(Call(type, (op.Round(a), 1.0)))
-    yield "conv_twice", conv(conv(picture))
     yield "exp_log", op.Log(op.Exp(a))
     yield "neg_abs", op.Abs(op.Neg(a))
     yield "square_sqrt", op.Sqrt(op.Abs(a) ** 2.0)
-    indices = const(np.arange(16).reshape(1, 4, 4) % 3, "int64")
-    grid = const(np.linspace(-1.2, 1.2, 36).reshape(2, 3, 3, 2))
-    for call in (
-        op.PRelu(picture, w(4, 1, 1)),
-        op.InstanceNormalization(picture, w(4), w(4)),
-        op.LRN(picture, size=3),
-        op.ArgMin(a),
-        op.CumSum(a, 1),
-        op.TopK(a, [2]),
-        op.Mean(a, x(4, 4, 4)),
-        op.Mod(x(4, 4, dtype="int64"), [3]),
-        op.GatherElements(a, indices),
-        op.GatherND(a, [[0, 1], [1, 2], [2, 0], [3, 3]]),
-        op.ScatterElements(a, indices, x(1, 4, 4)),
-        op.OneHot(x(4, dtype="int64"), 9, [0.5, 2.0]),
-        op.GridSample(picture, grid),
-    ):
-        yield call.type.lower(), call
-    yield "gelu_op", AtOpset(20, op.Gelu(a))
+    yield "sub_sub", a - 2.0 - 4.0
+    yield "div_div", a / 2.0 / 4.0
+    yield "pow_pow", (a**2.0) ** 4.0
+    pieces = op.SplitToSequence(a, axis=1, keepdims=0)
+    yield "sequence_at", op.SequenceAt(pieces, 1)
+    yield "sequence_concat", op.ConcatFromSequence(pieces, axis=2, new_axis=1)
+    edited = op.SequenceErase(op.SequenceInsert(op.SequenceConstruct(a, op.Neg(a)), op.Abs(a), 1), 0)
+    yield "sequence_edits", [op.ConcatFromSequence(edited, axis=0), op.SequenceLength(edited)]
+    first = op.LabelEncoder(
+        x(8, dtype="int64"), keys_int64s=[1, 2], values_strings=["a", "b"], default_string="c"
+    )
+    yield (
+        "two_encoders",
+        op.LabelEncoder(first, keys_strings=["a", "c"], values_int64s=[5, 6], default_int64=9),
+    )
+
+
+def tables() -> Sketches:
+    """Classical models, whose attributes must agree in ways that no schema states."""
+    a, words = x(8, 2), fed(["a", "b", "z"], "object")
+    linear = {
+        "coefficients": [0.5, -1.0, 1.5, 0.25],
+        "intercepts": [0.25, -0.5],
+        "post_transform": "LOGISTIC",
+    }
+    kernel = {
+        "kernel_type": "POLY",
+        "kernel_params": [0.5, 1.0, 2.0],
+        "rho": [0.25],
+        "post_transform": "LOGISTIC",
+    }
+    kernel |= {"support_vectors": [1.0, -0.5, -1.5, 0.5], "coefficients": [1.0, -0.75]}
+    tree = {"treeids": [0] * 3, "nodeids": [0, 1, 2], "featureids": [1, 0, 0], "values": [0.25, 0.0, 0.0]}
+    tree |= {"modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    tree = {f"nodes_{name}": value for name, value in tree.items()} | {
+        "nodes_missing_value_tracks_true": [1, 0, 0]
+    }
+    leaves = {"treeids": [0] * 3, "nodeids": [1, 1, 2], "ids": [0, 1, 2], "weights": [0.5, 0.25, 1.5]}
+    forest: dict[str, Any] = tree | {"base_values": [0.5, 0.25, 0.0], "post_transform": "SOFTMAX"}
+    yield "linear_regressor", op.LinearRegressor(a, targets=2, **linear)
+    yield "svm_regressor", op.SVMRegressor(a, n_supports=2, **kernel)
+    targets = {f"target_{name}": value for name, value in leaves.items()}
+    yield (
+        "tree_regressor",
+        op.TreeEnsembleRegressor(a, n_targets=3, aggregate_function="MAX", **forest, **targets),
+    )
+    classes = forest | {f"class_{name}": value for name, value in leaves.items()}
+    pair = {"vectors_per_class": [1, 1], "prob_a": [-1.5], "prob_b": [0.25], **kernel}
+    for kind, labels in (("ints", [3, 5, 7]), ("strings", ["a", "b", "c"])):
+        two, three = (
+            {f"classlabels_{kind}": labels[:2]},
+            {f"classlabels_{kind.replace('ints', 'int64s')}": labels},
+        )
+        yield f"linear_classifier_of_{kind}", op.LinearClassifier(a, multi_class=1, **linear, **two).parts(2)
+        yield f"svm_classifier_of_{kind}", op.SVMClassifier(a, **pair, **two).parts(2)
+        yield f"tree_classifier_of_{kind}", op.TreeEnsembleClassifier(a, **classes, **three).parts(2)
+    integers, categories = x(8, 2, dtype="int64"), {"cats_int64s": [1, 2], "cats_strings": ["a", "b"]}
+    yield "category_numbers", op.CategoryMapper(words, default_int64=9, **categories)
+    yield "category_names", op.CategoryMapper(integers, default_string="c", **categories)
+    yield "one_hot_words", op.OneHotEncoder(words, cats_strings=["a", "b"], zeros=1)
+    yield "one_hot_numbers", op.OneHotEncoder(integers, cats_int64s=[1, 2], zeros=1)
+    yield "impute_floats", op.Imputer(op.Round(a), imputed_value_floats=[0.5], replaced_value_float=1.0)
+    yield "impute_integers", op.Imputer(integers, imputed_value_int64s=[9], replaced_value_int64=1)
+    yield (
+        "encode_floats",
+        op.LabelEncoder(op.Round(a), keys_floats=[1.0], values_floats=[0.5], default_float=4.0),
+    )

@@ -2,47 +2,74 @@
 
 import inspect
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from opdef.errors import InputError
-from opdef.fuzz.case import Mode
+from opdef.fuzz.case import Mode, Symptom
+from opdef.fuzz.mutant import Mutant
+from opdef.fuzz.seeds.drawing import Template
+from opdef.fuzz.seeds.hints import hints_in
 from opdef.fuzz.stored import Stored
-from opdef.fuzz.targets.base import MODES, Applied, Hung, Target
+from opdef.fuzz.targets.base import Target, TargetError, modes_of
 from opdef.graph import Model
-from opdef.rewrite import Pass, Rule, apply_passes
+from opdef.graph.dialect import dialect_of_format
+from opdef.rewrite import OpCompat, Pass, PassError, Rule, apply_passes
 
 _FIRST_CALL_SECONDS = 10
 
 
 class Passes(Target):
+    names_passes = True
+
     def __init__(self, name: str, passes: Sequence[Pass], reference: str | None, dialect: str | None) -> None:
-        self.name, self._passes, self._reference = name, passes, reference
-        # The built-in rules all fire on built-in graphs.
-        self.rules = [rule for one in passes for rule in one.rules if not _is_built_in(rule)]
-        self.version = "" if self.rules else version("opdef")
-        dialects = {one for member in passes for one in member.dialects if dialect in (None, one)}
-        if not dialects:
+        self.name, self._reference = name, reference
+        self._passes = [one for one in passes if dialect is None or dialect in one.dialects]
+        if not self._passes:
             raise InputError(f"{name} has no pass{f' for {dialect}' if dialect else ''}")
-        self.modes = tuple(mode for one in sorted(dialects) for mode in MODES[one])
+        dialects = [dialect] if dialect else sorted({one for member in passes for one in member.dialects})
+        self.modes = tuple(mode for one in dialects for mode in modes_of(one))
+        rules = [rule for one in self._passes for rule in one.rules]
+        self._drawable = [rule for rule in rules if all(isinstance(root, OpCompat) for root in rule.roots)]
+        self.draws_first = not all(rule.body.__module__.startswith("opdef.passes.") for rule in rules)
+        self.version = "" if self.draws_first else version("opdef")
+        if len(self._drawable) == len(rules):
+            self.roots = {op.type for rule in rules for op in rule.root.ops}
+
+    @cached_property
+    def templates(self) -> Sequence[Template]:
+        return [_template(rule) for rule in self._drawable]
+
+    def complaint(self, template: int, mode: Mode, mutant: Mutant) -> str | None:
+        try:
+            outcome = apply_passes(mutant.finished(), [self._drawable[template]], limit=1)
+        except PassError:
+            return None
+        causes = [refusal.reason.cause for refusal in outcome.refusals]
+        return None if outcome.rewrites else (*causes, "the rule does not fire")[0]
 
     def passes(self, stored: Stored, mode: Mode) -> list[str]:
-        rules = [rule.name for one in self._passes if mode.dialect in one.dialects for rule in one.rules]
-        return list(dict.fromkeys(rules))
+        dialect = dialect_of_format(mode.format).name
+        return list(
+            dict.fromkeys(rule.name for one in self._passes if dialect in one.dialects for rule in one.rules)
+        )
 
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
-        passes = [
-            Pass(one.name, [rule for rule in one.rules if rule.name not in skip]) for one in self._passes
-        ]
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[Stored, tuple[str, ...]]:
+        passes = self._passes
+        if skip:
+            passes = [Pass(one.name, [rule for rule in one.rules if rule.name not in skip]) for one in passes]
         outcome = apply_passes(stored.load(), passes)
         fired = tuple(dict.fromkeys(rewrite.rule for rewrite in outcome.rewrites))
-        return Applied(Stored.of(outcome.model) if fired else None, fired, fired)
+        return Stored.of(outcome.model) if fired else stored, fired
 
     def script(self) -> str | None:
         return self._reference and (
@@ -50,9 +77,15 @@ class Passes(Target):
             f"opdef.save(apply_passes(opdef.load(path), find_passes({self._reference!r})).model, result)"
         )
 
+    def switch(self, name: str) -> str:
+        return f"opdef optimize MODEL -o OUT --skip {name}"
 
-def _is_built_in(rule: Rule) -> bool:
-    return rule.body.__module__.startswith("opdef.passes.")
+
+def _template(rule: Rule) -> Template:
+    leaves = [leaf for guard in rule.guards for one in guard.constraints.values() for leaf in one.leaves()]
+    tests = [getattr(one, "test", None) for one in (*leaves, *rule.where)]
+    roots = tuple(root for root in rule.roots if isinstance(root, OpCompat))
+    return Template(rule.name, roots, hints_in(*tests, rule.when, rule.body))
 
 
 class Function(Target):
@@ -63,9 +96,10 @@ class Function(Target):
     def __init__(
         self, name: str, function: Callable[..., Any], lookup: str | None, dialect: str | None
     ) -> None:
-        self.name, self.modes = name, MODES[dialect or "onnx"]
+        self.name, self.modes = name, modes_of(dialect)
         self._function, self._lookup = function, lookup
-        self.takes_proto = dialect != "paddle" and not _asks_for_model(name, function)
+        self._message = dialect_of_format(self.modes[0].format).model_message
+        self.takes_proto = not _asks_for_model(name, function) and self._message is not None
 
     def settle(self, simplest: Stored) -> None:
         """With no annotation, only trying tells that the function wants an opdef Model.
@@ -87,15 +121,13 @@ class Function(Target):
             return False
         return True
 
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[Stored, tuple[str, ...]]:
         given = stored.proto() if self.takes_proto else stored.load()
         returned = self._function(given)
         model = given if returned is None else returned
-        if not isinstance(model, Model) and type(model).__name__ != "ModelProto":
+        if not isinstance(model, Model) and type(model).__name__ != self._message:
             raise TypeError(f"it returned a {type(model).__name__}, not a model")
-        return self.rewritten(
-            stored, Stored.of(model) if isinstance(model, Model) else Stored.of_proto(model)
-        )
+        return Stored.of(model) if isinstance(model, Model) else Stored.of_proto(model, stored.format), ()
 
     def script(self) -> str | None:
         if self._lookup is None:
@@ -103,7 +135,7 @@ class Function(Target):
         library = "onnx" if self.takes_proto else "opdef"
         return (
             f"{'' if self.takes_proto else 'import opdef'}\n{self._lookup}\n"
-            f"model = {library}.load(path)\n{library}.save(function(model) or model, result)"
+            f"model = {library}.load(path)\n{library}.save(thing(model) or model, result)"
         ).lstrip()
 
 
@@ -134,7 +166,7 @@ def _asks_for_model(name: str, function: Callable[..., Any]) -> bool:
 class Command(Target):
     """Run with no shell. `{input}` and `{output}` stand for the two paths, which otherwise come last."""
 
-    batch, patience, timeout = 1, 12, 10.0
+    is_slow, timeout = True, 10.0
 
     def __init__(self, line: str, dialect: str | None) -> None:
         try:
@@ -144,15 +176,16 @@ class Command(Target):
         if not words or not shutil.which(words[0]):
             raise InputError(f"cannot find the program of the command {line!r}")
         missing = [mark for mark in ("{input}", "{output}") if mark not in line]
-        self.name, self.modes = line, MODES[dialect or "onnx"]
+        self.name, self.modes = line, modes_of(dialect)
         self._words = words + missing
 
     @property
     def deadline(self) -> float:
         return self.timeout + 2  # `apply` stops the command first
 
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> Applied:
-        with stored.on_disk() as path:
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[Stored, tuple[str, ...]]:
+        with TemporaryDirectory() as folder:
+            path = stored.write(Path(folder))
             result = path.with_stem("result")
             words = [
                 word.replace("{input}", str(path)).replace("{output}", str(result)) for word in self._words
@@ -160,12 +193,13 @@ class Command(Target):
             try:
                 done = subprocess.run(words, capture_output=True, timeout=self.timeout, check=False)
             except subprocess.TimeoutExpired:
-                raise Hung(f"no result after {self.timeout:g} seconds") from None
+                raise TargetError(f"no result after {self.timeout:g} seconds", Symptom.HUNG) from None
             if done.returncode or not result.is_file():
                 last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 ending = f"exited with status {done.returncode}" if done.returncode else "wrote no model"
-                raise RuntimeError(f"the command {ending}: {last_words}".rstrip(": "))
-            return self.rewritten(stored, Stored.read(result, stored.format))
+                message = f"the command {ending}: {last_words.replace(str(path.parent), '.')}".rstrip(": ")
+                raise TargetError(message, origin=re.sub(r"'.*?'|\S*\d\S*", "", message))
+            return Stored.read(result, stored.format), ()
 
     def script(self) -> str:
         return (

@@ -1,0 +1,83 @@
+"""Which ONNX op needs which repair after a mutation."""
+
+from collections.abc import Sequence
+
+from opdef.fuzz.mutant import Mutant, operands, sizes
+from opdef.fuzz.mutations import repair
+from opdef.fuzz.mutations.repair import Repair, Sizes, get_list, resize, set_list, stretch, stretched
+from opdef.graph import Node
+
+
+def _pairs(values: Sequence[int], axes: int) -> list[int]:
+    half = len(values) // 2
+    return stretched(values[:half], axes, 0) + stretched(values[half:], axes, 0)
+
+
+def _windows(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    axes = max(len(shape) - 2, 0)
+    for name in ("kernel_shape", "strides", "dilations", "output_padding"):
+        if node.attrs.get(name):
+            node.attrs[name] = stretched(node.attrs[name], axes)
+    if node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        node.attrs.pop("pads", None)
+    elif "pads" in node.attrs:
+        node.attrs["pads"] = _pairs(node.attrs["pads"], axes)
+
+
+def _convolution(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    _windows(mutant, node, shape)
+    now = sizes(next(iter(node.operands("convolution")), None))
+    if len(shape) > 2 and len(now) > 2:
+        kernel = node.attrs.get("kernel_shape") or stretched(now[2:], len(shape) - 2)
+        groups, transposed = node.attrs.get("group", 1), node.type == "ConvTranspose"
+        if filters := repair.convolution(mutant, node, shape[1], groups, kernel, transposed=transposed):
+            for bias in node.inputs.get("B", ()):
+                resize(mutant, bias, (filters,))
+
+
+def _per_channel(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    for value in operands(node)[1:]:
+        resize(mutant, value, shape[1:2] or shape)
+    if node.attrs.get("training_mode"):
+        for slot in ("running_mean", "running_var"):
+            mutant.add_output(node, slot)
+
+
+def _product(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    repair.product(mutant, node, shape, node.attrs.get("transA"), node.attrs.get("transB"))
+
+
+def _layer_norm(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    for value in operands(node)[1:]:
+        stretch(mutant, value, shape, grows=False)
+
+
+def _pad(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    if pads := get_list(mutant, node, "pads"):
+        set_list(mutant, node, "pads", _pairs(pads, len(get_list(mutant, node, "axes") or shape)))
+
+
+def _quantisation(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    """A scale for each index must be as long as its axis, and the zero point like the scale."""
+    if node.attrs.get("block_size") or len(values := operands(node)) < 2:
+        return
+    if len(now := sizes(values[1])) == 1 and now != (1,):
+        resize(mutant, values[1], (shape[node.attrs.get("axis", 1) % len(shape)],))
+    for zero in values[2:]:
+        resize(mutant, zero, sizes(values[1]))
+
+
+_BY_REPAIR: dict[Repair, str] = {
+    _convolution: "Conv ConvTranspose ConvInteger QLinearConv FusedConv",
+    _windows: "MaxPool AveragePool LpPool",
+    _per_channel: "BatchNormalization InstanceNormalization",
+    _product: "MatMul Gemm",
+    _layer_norm: "LayerNormalization RMSNormalization",
+    _quantisation: "QuantizeLinear DequantizeLinear",
+    _pad: "Pad",
+    lambda mutant, node, shape: repair.transpose(node, shape, "perm"): "Transpose",
+    repair.reshape: "Reshape",
+    repair.slice_bounds: "Slice",
+    repair.concat: "Concat",
+}
+REPAIRS = {type: mend for mend, types in _BY_REPAIR.items() for type in types.split()}

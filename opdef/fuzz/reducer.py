@@ -1,0 +1,137 @@
+"""Looking into a failure: the mutations that it needs, the pass and the item at fault, and a small graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from opdef.fuzz.case import Case, Edit, Mutation, Symptom, Trial
+from opdef.fuzz.job import Culprit, Fault
+from opdef.runtime.engine import guilty_pass
+from opdef.runtime.errors import Crash
+
+if TYPE_CHECKING:
+    from opdef.fuzz.worker import Worker
+
+SHRINKING = (Edit.KEEP_ALONE, Edit.UNFETCH, Edit.CUT, Edit.REMOVE, Edit.DROP_INPUT)
+
+_BLAME_SECONDS = 3.0
+# These give one item another value and keep the pattern.
+_SETTINGS = (Edit.UNSET, Edit.SET, Edit.DROP_INPUT, Edit.SET_INTEGERS)
+_OPERANDS = {"A", "B", "X", "Y"}  # a fault on one side of a binary op is most often that on the other
+
+
+class Reducer:
+    def __init__(self, worker: Worker, case: Case, first: Trial) -> None:
+        self._worker, self._first = worker, first
+        self._case = self._essential(case)
+        self._passes = worker.passes(case.mode)
+        self._blamed = guilty_pass(self._passes, lambda skip: self._fails(self._case, skip)) or ""
+        self._guilty = _most_specific(self._case.mutations)
+
+    def fault(self, number: int) -> Fault | None:
+        """None if a new process does not show the failure again."""
+        worker, symptom = self._worker, self._first.symptom
+        assert symptom is not None
+        trial = worker.trial(self._case, ())
+        signature = (symptom, self._blamed, *self._keys(trial, self._place(trial, self._guilty))[:1])
+        if not self._guilty and symptom.verdict == "wrong":
+            signature += (trial.effect,)
+        if worker.shown.get(signature, number) < number:
+            return Fault(signature)
+        small = self._case if symptom is Symptom.HUNG else self._shrunk()
+        worker.sandbox.restart()
+        if (replay := worker.fresh_trial(small, ())).symptom is not symptom:
+            return None
+        worker.shown[signature] = number
+        guilty = self._guilty
+        # Neither a seed that fails as it stands, nor another op put into it, points at an item.
+        if not self._place(replay, guilty)[2] and (not guilty or guilty.edit in (Edit.SWAP_OP, Edit.REMOVE)):
+            guilty = self._cure(small, replay) or guilty
+        place, opinion = self._place(replay, guilty), None
+        with suppress(Crash):
+            opinion = worker.ask("confirm", small, replay)
+        files = worker.ask("reproducer", small, replay, self._blamed, opinion)
+        keys = self._keys(replay, place)
+        return Fault(
+            signature, Culprit(symptom, self._blamed, keys, self._case, place, replay.message, files)
+        )
+
+    def _fails(self, case: Case, skip: Sequence[str] = ()) -> bool:
+        # Blaming a pass would otherwise wait out a hang many times.
+        seconds = [_BLAME_SECONDS] if skip and self._first.symptom is Symptom.HUNG else []
+        return self._worker.trial(case, tuple(skip), *seconds).symptom is self._first.symptom
+
+    def _essential(self, case: Case) -> Case:
+        for at in reversed(range(len(case.mutations))):
+            fewer = case._replace(mutations=case.mutations[:at] + case.mutations[at + 1 :])
+            if self._fails(fewer):
+                return self._essential(fewer)
+        return case
+
+    def _fails_alike(self, case: Case) -> bool:
+        """By the same pass and mutation, so that shrinking does not slip into another fault."""
+        after = self._passes.index(self._blamed) + 1 if self._blamed else 0
+        if not (self._fails(case) and self._fails(case, self._passes[after:])):
+            return False
+        if after and self._fails(case, self._passes[after - 1 :]):
+            return False
+        innocent = case._replace(mutations=tuple(one for one in case.mutations if one != self._guilty))
+        return not (self._guilty and self._guilty.item and self._fails(innocent))
+
+    def _shrunk(self) -> Case:
+        case, budget = self._case, self._worker.ask("patience")
+        useless: set[Mutation] = set()
+        while budget > 0:
+            steps = [one for one in self._worker.ask("mutations", case, SHRINKING) if one not in useless]
+            for step in steps[:budget]:
+                budget -= 1
+                if self._fails_alike(case.plus(step)):
+                    case = case.plus(step)
+                    break
+                useless.add(step)
+            else:
+                break
+        return case
+
+    def _cure(self, case: Case, failure: Trial) -> Mutation | None:
+        """A change to one item, after which the target makes the same rewrite and is right."""
+        if failure.symptom in (Symptom.HUNG, Symptom.RANDOMNESS_LOST):
+            return None
+        settings: list[Mutation] = self._worker.ask("mutations", case, _SETTINGS)
+        for setting in settings[: self._worker.ask("patience")]:
+            trial = self._worker.trial(case.plus(setting), ())
+            if trial.passed and trial.effect:
+                is_alike = failure.effect is None or trial.effect[:3] == failure.effect[:3]
+                if is_alike and not self._worker.ask("is_constant", case.plus(setting)):
+                    return setting
+        return None
+
+    def _place(self, trial: Trial, guilty: Mutation | None) -> tuple[str, str, str]:
+        """The op, node and item at fault. A target that changed one item and nothing else has named it."""
+        if not self._passes and trial.effect and len(trial.effect.items) == 1:
+            [(op, item)] = trial.effect.items
+            return op, guilty.node if guilty and guilty.op == op else "", item
+        return (guilty.op, guilty.node, guilty.item) if guilty else ("", "", "")
+
+    def _keys(self, trial: Trial, place: tuple[str, str, str]) -> list[Hashable]:
+        """What tells this fault from the other faults of its pass, the most telling first."""
+        op, _, item = place
+        edit = self._guilty.edit if self._guilty else None
+        if trial.symptom is Symptom.RAISED:
+            return [trial.origin]
+        if (
+            self._blamed
+        ):  # one pass treats its ops alike, and one fault may be `invalid` here and `wrong` there
+            cause = "an operand" if item in _OPERANDS else item or edit
+            return [trial.origin, cause] if trial.origin else [cause]
+        if self._passes:  # no pass is at fault, so the op that shows it is chance
+            return [trial.origin or edit]
+        return [(op, item) if item else trial.effect]
+
+
+def _most_specific(mutations: Sequence[Mutation]) -> Mutation | None:
+    """That of an attribute, or else of another item, of a node, or of the graph."""
+    ranked = sorted(mutations, key=lambda one: (one.side == "attrs", bool(one.item), bool(one.node)))
+    return ranked[-1] if ranked else None
