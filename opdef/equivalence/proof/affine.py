@@ -6,6 +6,7 @@ for a constant as the file gives it, and grows to `tolerance` once the constant 
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,10 @@ class Affine(NamedTuple):
     def is_identity(self) -> bool:
         gain, bias, gain_slack, bias_slack = self.table
         return bool((abs(gain - 1) <= gain_slack).all() and (abs(bias) <= bias_slack).all())
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.table[:2].tobytes()).digest()
 
     @property
     def has_bias(self) -> bool:

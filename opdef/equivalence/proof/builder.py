@@ -15,7 +15,6 @@ from opdef.infermeta.arithmetic import differ
 from opdef.infermeta.polynomial import Size, order
 
 MAX_SIZES = 256  # elements in a tensor that is followed as polynomials
-MAX_CONSTANT = 1 << 28  # elements in a constant that the prover computes
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(bool)
 

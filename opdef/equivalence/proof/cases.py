@@ -19,6 +19,10 @@ class Reach(IntEnum):
     ALL = 2
 
 
+class StartAgain(Exception):
+    """A size of an input is now taken to be positive, which simplifies what was worked out before."""
+
+
 class Case:
     def __init__(
         self, reach: Reach, zero: tuple[Hashable, ...] = (), positive: frozenset[Hashable] = frozenset()
@@ -34,7 +38,8 @@ class Case:
         if reach is None:
             return symbol(key)
         self._reach_of[key] = reach
-        return 0 if key in self.zero else symbol(key, int(key in self.positive))
+        is_positive = key in self.positive or (reach == Reach.INPUTS and key in self.assumed)
+        return 0 if key in self.zero else symbol(key, int(is_positive))
 
     def at_most(self, a: Size, b: Size) -> bool:
         """Whether a <= b is certain in this case, if need be by assuming that some sizes are positive."""
@@ -60,8 +65,21 @@ class Case:
         if reach > self.reach:
             self.wanted = min(self.wanted or reach, reach)
             return False
+        starts_again = any(self._reach_of[atom.key] == Reach.INPUTS for atom in atoms)
         self.assumed |= dict.fromkeys(atom.key for atom in sorted(atoms, key=lambda atom: atom.serial))
+        if starts_again:
+            self._answers.clear()
+            self.wanted = Reach.NONE
+            self.assumed = {key: None for key in self.assumed if self._reach_of[key] == Reach.INPUTS}
+            raise StartAgain
         return True
+
+    def again(self) -> "Case":
+        """The same case, for another pass."""
+        case = Case(self.reach, self.zero, self.positive)
+        case._reach_of = dict(self._reach_of)
+        case.assumed = {key: None for key in self.assumed if self._reach_of[key] == Reach.INPUTS}
+        return case
 
     def others(self) -> Iterator["Case"]:
         """The cases that, with this one as it turned out, cover all that it stood for at its start."""

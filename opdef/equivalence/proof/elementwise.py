@@ -8,7 +8,6 @@ import numpy as np
 
 from opdef.equivalence.proof.builder import (
     BOOL,
-    MAX_CONSTANT,
     MAX_SIZES,
     Builder,
     check,
@@ -18,7 +17,7 @@ from opdef.equivalence.proof.builder import (
     same_dtype,
 )
 from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, padded, unbroadcast
-from opdef.equivalence.proof.terms import DType, Tensor, count, is_float, is_static
+from opdef.equivalence.proof.terms import DType, Tensor, count, is_float
 from opdef.infermeta import arithmetic
 from opdef.infermeta.polynomial import Size, atoms, bounds, depth, terms_of
 
@@ -61,6 +60,8 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
     "max": arithmetic.maximum,
     "min": arithmetic.minimum,
 }
+# Every op of `pointwise`. "function" is any other of one operand, which its parameters name.
+POINTWISE = frozenset({*_ON_CONSTANTS, "cast", "clamp", "function", "erf", "log", "sigmoid", "tanh"})
 # The operands of the step ops and the singular ones.
 _GUARDS = {
     **dict.fromkeys(("sqrt", "reciprocal", "log"), (0,)),
@@ -128,13 +129,17 @@ def _computed(b: Builder, op: str, operands: list[Tensor], dtype: DType) -> Tens
     arrays = [x.array for x in operands]
     size = fixed([count(np.broadcast_shapes(*(array.shape for array in arrays)))])[0]
     if all(x.is_const for x in operands):
-        if op not in _ON_CONSTANTS or size > MAX_CONSTANT or any(x.dtype != dtype for x in operands[1:-1]):
+        if (
+            op not in _ON_CONSTANTS
+            or not b.terms.affords(size)
+            or any(x.dtype != dtype for x in operands[1:-1])
+        ):
             return None
         if op in ("max", "min"):  # engines differ on NaN and on the sign of 0
             check(dtype.kind != "f" or not any(np.isnan(array).any() for array in arrays))
         if dtype.char == "e" and op != "where":
             return _in_float16(b, op, arrays)
-        result = b.terms.constant(np.asarray(_ON_CONSTANTS[op](*arrays), dtype))
+        result = b.terms.computed(np.asarray(_ON_CONSTANTS[op](*arrays), dtype))
         if any(x.term in b.terms.rounded for x in operands) or (is_float(dtype) and op in ("sqrt", "div")):
             b.terms.rounded.add(result.term)
         return result
@@ -153,7 +158,7 @@ def _in_float16(b: Builder, op: str, arrays: list[Any]) -> Tensor | None:
     inexact = (narrow != wide) & np.isfinite(wide)
     if (inexact & ((abs(wide) > limits.max) | (abs(wide) < limits.tiny))).any():
         return None
-    result = b.terms.constant(narrow)
+    result = b.terms.computed(narrow)
     if inexact.any():
         b.terms.rounded.add(result.term)
     return result
@@ -224,6 +229,13 @@ def real(b: Builder, op: str, x: Tensor) -> Tensor:
     return pointwise(b, op, x)
 
 
+def function(b: Builder, x: Tensor, *settings: Hashable) -> Tensor:
+    """The node's own function of floats, of which it is known only that it works element by element."""
+    check(is_float(x.dtype) and not x.is_const)
+    guards = (0,) * b.node.has("step", "singular")
+    return pointwise(b, "function", x, params=(b.node.type, *map(repr, settings)), guards=guards)
+
+
 def power(b: Builder, x: Tensor, exponent: float) -> Tensor:
     check(is_float(x.dtype) and exponent in POWERS)
     if exponent in (1, 2):
@@ -250,14 +262,19 @@ def cast(b: Builder, x: Tensor, dtype: DType) -> Tensor:
         ):
             return cast(b, Tensor(x.term.args[0], x.shape), dtype)
     core = unbroadcast(b, x)
-    if core.is_const:
+    if core.is_const and b.terms.affords(core.term.array.size):
         array = core.array
         if kind(x) == "f" and dtype.kind in "iu":
             whole, limits = np.trunc(array.astype(np.float64)), np.iinfo(dtype)
             check(((whole >= limits.min) & (whole < limits.max + 1)).all())
         check(dtype.char != "e" or kind(x) != "f" or array.dtype.char == "f")  # engines round twice
-        return broadcast_to(b, b.terms.constant(array.astype(dtype)), dims(x))
-    if core.is_known and dtype.kind == "i" and (sizes := as_sizes(b, core.array, dtype)):
+        return broadcast_to(b, b.terms.computed(array.astype(dtype)), dims(x))
+    if (
+        core.term.op == "sizes"
+        and core.is_known
+        and dtype.kind == "i"
+        and (sizes := as_sizes(b, core.array, dtype))
+    ):
         return broadcast_to(b, sizes, dims(x))
     if core.term is not x.term:
         return broadcast_to(b, cast(b, core, dtype), dims(x))
@@ -278,10 +295,10 @@ def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
         inner = core.term.params
         low, high = (min(max(bound, low), high) for bound in inner)
         core = Tensor(core.term.args[0], core.shape)
-    if core.is_const and is_static(core.shape):
+    if core.is_const and b.terms.affords(core.term.array.size):
         array = core.array
         clipped = np.where(array < low, low, np.where(array > high, high, array)).astype(array.dtype)
-        return broadcast_to(b, b.terms.constant(clipped), dims(x))
+        return broadcast_to(b, b.terms.computed(clipped), dims(x))
     return broadcast_to(b, pointwise(b, "clamp", core, params=(low, high)), dims(x))
 
 
@@ -289,6 +306,6 @@ def arange(b: Builder, start: Size, end: Size, step: int, dtype: DType) -> Tenso
     check(step != 0 and dtype.kind == "i")
     steps = arithmetic.ceil_div(end - start, step)
     length = steps if b.case.at_most(0, steps) else arithmetic.maximum(steps, 0)
-    if isinstance(length, int) and isinstance(start, int) and length <= MAX_CONSTANT >> 4:
-        return b.terms.constant(np.arange(length, dtype=dtype) * dtype.type(step) + dtype.type(start))
+    if isinstance(length, int) and isinstance(start, int) and b.terms.affords(length):
+        return b.terms.computed(np.arange(length, dtype=dtype) * dtype.type(step) + dtype.type(start))
     return b.make("range", (start, length, step), (), (length,), dtype)

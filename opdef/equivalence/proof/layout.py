@@ -8,7 +8,6 @@ import numpy as np
 
 from opdef.equivalence.proof import views
 from opdef.equivalence.proof.builder import (
-    MAX_CONSTANT,
     MAX_SIZES,
     Builder,
     Fails,
@@ -23,7 +22,7 @@ from opdef.equivalence.proof.builder import (
 from opdef.equivalence.proof.terms import Shape, Tensor, Term, bits, compact, count, is_static
 from opdef.equivalence.proof.views import Axis, Run, View
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import Size, total
+from opdef.infermeta.polynomial import Size, atoms, exact_quotient, total
 
 _MAX_PARTS = 64  # nested concatenations are flattened up to this many parts, which keeps the time linear
 
@@ -43,6 +42,12 @@ def reshape(b: Builder, x: Tensor, target: Sequence[Size]) -> Tensor:
             b.need_at_most(1, one)
         shape[shape.index(-1)] = arithmetic.floor_div(size, count(tuple(others)))
     b.need_equal(count(tuple(shape)), size)
+    # A size that the model computes in a roundabout way has, in any run that succeeds, the plain value.
+    for axis, one in enumerate(shape if count(tuple(shape)) != size else ()):
+        others = count((*shape[:axis], *shape[axis + 1 :]))
+        plain = exact_quotient(size, others) if any(atom.function for atom in atoms(one)) else None
+        if plain is not None and b.case.at_most(1, others):
+            return reshaped(x, (*shape[:axis], plain, *shape[axis + 1 :]))
     return reshaped(x, shape)
 
 
@@ -88,7 +93,7 @@ def _of_known(b: Builder, source: Term, view: View) -> tuple[Term, View]:
     lengths = iter(core.shape)
     core = core.reshape([next(lengths) if moves else 1 for moves in moving])
     size, is_const = view.size, source.op == "const"
-    if isinstance(size, int) and size <= (MAX_CONSTANT if is_const else MAX_SIZES):
+    if isinstance(size, int) and (b.terms.affords(size) if is_const else size <= MAX_SIZES):
         core, view = np.broadcast_to(core, fixed([run.size for run in view.runs])), views.whole(size)
     else:
         core = compact(core)
@@ -134,7 +139,7 @@ def broadcast_to(b: Builder, x: Tensor, shape: Shape) -> Tensor:
     own = padded(dims(x), len(shape))
     if own == shape:
         return reshaped(x, shape)
-    if x.is_const and is_static(shape) and fixed([count(shape)])[0] <= MAX_CONSTANT:
+    if x.is_const and is_static(shape) and b.terms.affords(count(shape)):
         return b.terms.constant(np.broadcast_to(x.array, fixed(shape)))
     source, axes, offset = _strided(reshaped(x, own))
     if any(
@@ -244,8 +249,8 @@ def concat(b: Builder, parts: Sequence[Tensor], axis: Size) -> Tensor:
         return parts[0]
     if all(x.is_known for x in parts):
         size = fixed([count(shape)])[0]
-        if all(x.is_const for x in parts) and size <= MAX_CONSTANT:
-            return b.terms.constant(np.concatenate([x.array for x in parts], at))
+        if all(x.is_const for x in parts) and b.terms.affords(size):
+            return b.terms.computed(np.concatenate([x.array for x in parts], at))
         if size <= MAX_SIZES and parts[0].dtype is not None:
             joined = np.concatenate([x.array.astype(object) for x in parts], at)
             return b.terms.sizes(joined, parts[0].dtype)
@@ -278,12 +283,22 @@ def gather(b: Builder, x: Tensor, indices: Tensor, axis: Size) -> Tensor:
         if (low >= 0 or high < 0) and (np.diff(picks) == step).all():
             first = int(picks[0]) + (size if low < 0 else 0)
             return reshaped(cut(b, x, {at: (first, len(picks), step)}), shape)
-        if x.is_known and x.dtype is not None and fixed([count(shape)])[0] <= MAX_CONSTANT:
+        if (
+            x.is_known
+            and x.dtype is not None
+            and (x.is_const or len(picks) <= MAX_SIZES)
+            and b.terms.affords(count(shape))
+        ):
             taken = x.array.take(picks, at)
-            return reshaped(b.terms.constant(taken) if x.is_const else b.terms.sizes(taken, x.dtype), shape)
+            return reshaped(b.terms.computed(taken) if x.is_const else b.terms.sizes(taken, x.dtype), shape)
         indices = b.terms.constant(picks.astype(np.int64))
     else:
         b.need("indices", size, indices.term)
+    if x.is_const and count(front) != 1:  # a table is always looked up by rows, however it is stored
+        rows = transpose(b, x, [at, *range(at), *range(at + 1, len(dims(x)))])
+        picked = (count(dims(indices)), count(front), count(back))
+        found = b.make("gather", (1, size, count(front) * count(back)), [rows, indices], picked, carries=True)
+        return reshaped(transpose(b, found, (1, 0, 2)), shape)
     return b.make("gather", (count(front), size, count(back)), [x, indices], shape, carries=True)
 
 
@@ -296,9 +311,9 @@ def pad(b: Builder, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: Tensor
     if shape == x.shape:
         return x
     if x.is_const and fill.is_const and is_static(shape) and x.array.size > 0 and kind(x) != "?":
-        check(fixed([count(shape)])[0] <= MAX_CONSTANT)
+        check(b.terms.affords(count(shape)))
         amounts: Any = widths
-        return b.terms.constant(np.pad(x.array, amounts, constant_values=fill.array.reshape(())))
+        return b.terms.computed(np.pad(x.array, amounts, constant_values=fill.array.reshape(())))
     if x.term.op == "pad" and x.term.args[1] is fill.term and x.term.params[0] == x.shape:
         x, widths = (
             unpadded(x),

@@ -1,7 +1,7 @@
 """What identifies a node apart from its operands, and what can be learnt of one that no rule covers."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,7 @@ from opdef.graph.meta import Array, MetaTensor
 from opdef.infermeta.symbolic import MAX_ELEMENTS, Symbolic
 from opdef.registry import Schema
 
-_MAX_RESULT = 1 << 28  # elements in a constant that an engine is asked for
-_MAX_WORK = 1 << 36  # its size times that of an operand, unless it is computed element by element
-_MAX_SEARCHED = 1 << 20  # elements of an operand, if the size of the result depends on them
+_MAX_WORK = 1 << 30  # about how many operations an engine is asked to spend on one constant
 
 
 class Head(NamedTuple):
@@ -81,15 +79,21 @@ def symbolic(x: Tensor) -> Symbolic:
     return Symbolic.of(x.array) if x.is_const else Symbolic(x.shape, x.dtype, tuple(x.array.flat))
 
 
-def is_cheap(node: Node, operands: list[Tensor], results: list[Symbolic]) -> bool:
+def is_cheap(node: Node, operands: list[Tensor], results: list[Symbolic], terms: Terms) -> bool:
     """Whether a node with constant operands can be computed in little time and memory."""
-    largest = max((x.term.array.size for x in operands), default=1)
+    arrays = [x.term.array for x in operands]
+    largest = max((array.size for array in arrays), default=1)
     if not all(is_static(one.shape) for one in results):
-        return node.has("step") and largest <= _MAX_SEARCHED
-    size = sum(int(count(one.dims)) for one in results)  # type: ignore[arg-type, misc]
-    simple = node.has("elementwise", "layout", "dequantize", "quantize", "reduction")
-    text = sum(len(one) for x in operands if x.term.array.dtype.hasobject for one in x.term.array.flat)
-    return text * size <= _MAX_RESULT and size <= _MAX_RESULT and (simple or size * largest <= _MAX_WORK)
+        return node.has("step") and terms.affords(16 * largest)
+    size: Any = sum(count(one.dims) for one in results)
+    text = sum(len(one) for array in arrays if array.dtype.hasobject for one in array.flat)
+    if node.has("elementwise", "layout", "dequantize", "quantize", "reduction", "normalization"):
+        each = 1
+    elif node.has("product"):
+        each = max((length for x in operands for length in x.array.shape), default=1) >> 6
+    else:
+        each = largest
+    return terms.affords(size) and terms.affords(text * size) and size * each <= _MAX_WORK
 
 
 def with_constants(node: Node, tensors: Mapping[Value, Tensor]) -> Node:
@@ -120,6 +124,14 @@ def evaluated(node: Node, model: Model, tensors: Mapping[Value, Tensor]) -> list
         return runtime.evaluate(with_constants(node, tensors), model)
     except OpdefError:
         return None
+
+
+def stored_sizes(graph: Graph) -> Iterator[int]:
+    """The number of elements in each weight and each attribute that is an array."""
+    yield from (value.meta.size or 0 for inner in graph.graphs() for value in inner.weights)
+    yield from (
+        one.size for node in graph.walk() for one in node.attrs.values() if isinstance(one, np.ndarray)
+    )
 
 
 def live_nodes(graph: Graph) -> set[Node]:

@@ -13,7 +13,7 @@ from opdef.equivalence.proof.cases import Case, Reach
 from opdef.equivalence.proof.nodes import Head
 from opdef.equivalence.proof.reals import Reals
 from opdef.equivalence.proof.rules import Rule
-from opdef.equivalence.proof.terms import Shape, Tensor, Term, Terms, count, dtype_name, is_float
+from opdef.equivalence.proof.terms import Shape, Tensor, Term, Terms, bits, count, dtype_name, is_float
 from opdef.graph.conformance import is_random
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, reads
@@ -39,8 +39,8 @@ class Need(NamedTuple):
 class Workspace:
     """What all passes over both models share."""
 
-    def __init__(self) -> None:
-        self.terms = Terms()
+    def __init__(self, *models: Model) -> None:
+        self.terms = Terms([size for model in models for size in nodes.stored_sizes(model.graph)])
         self.reals = Reals(self.terms)
         self.heads: dict[Hashable, Head] = {}
         self.stored: dict[Value, Tensor] = {}
@@ -221,7 +221,7 @@ class Numbering(Builder):
     def _opaque(self, node: Node, head: Head) -> list[Tensor]:
         """A node that equals only one with the same def items and operands."""
         op = node.op
-        slots = sorted(node.inputs.items())
+        slots = sorted(self._given(node).items())
         values = [value for _, held in slots for value in held]
         operands = [self.tensors[value] for value in values]
         if op is None or op.schema(node.version) is None:
@@ -262,6 +262,19 @@ class Numbering(Builder):
         self.adopt(needs, call)
         return self._results(node, call)
 
+    def _given(self, node: Node) -> dict[str, tuple[Value, ...]]:
+        """A node's inputs, but for those that only hold what their absence would mean."""
+        given = dict(node.inputs)
+        for slot in getattr(self.side.part, "ZERO_IF_ABSENT", {}).get(node.type, ()) if node.op else ():
+            state = self.tensors[given[slot][0]] if slot in given else None
+            source = state and (state.term.args[0] if state.term.op == "view" else state.term)
+            if state and source and source.op == "const" and not bits(source.array).any():
+                self.need(
+                    "fits", state.shape, dtype_name(state.dtype), self.tensors[node.input_values[0]].shape
+                )
+                del given[slot]
+        return given
+
     def _occurrence(self, call: Term, node: Node) -> Term:
         """The nth draw of a kind in one model is paired with the nth in the other, and with no other draw."""
         kind = self.reals.of(call), self.loops, node in self.side.live
@@ -298,13 +311,13 @@ class Numbering(Builder):
         operands = [self.tensors[value] for value in reads(node)]
         key = node if node.blocks else head.key, tuple(node.inputs), tuple(node.outputs), *operands
         if key not in self.workspace.evaluated:
-            cheap = node.blocks or nodes.is_cheap(node, operands, self._infer(node, "constant"))
+            cheap = node.blocks or nodes.is_cheap(node, operands, self._infer(node, "constant"), self.terms)
             arrays = nodes.evaluated(node, self.side.model, self.tensors) if cheap else None
             outputs = None
             if arrays is not None and all(
                 a is not None or not v.users for a, v in zip(arrays, node.output_values, strict=True)
             ):
-                outputs = [self._settled(None if a is None else self.terms.constant(a)) for a in arrays]
+                outputs = [self._settled(None if a is None else self.terms.computed(a)) for a in arrays]
                 if not node.has("layout", "constant", "cast"):
                     self.terms.rounded.update(x.term for x in outputs)
             self.workspace.evaluated[key] = outputs

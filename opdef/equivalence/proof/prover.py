@@ -1,12 +1,13 @@
 """The search for a proof: first with no guesses, then case by case, then with cuts around what is left."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from opdef.equivalence.proof import cuts
 from opdef.equivalence.proof.attempt import Attempt, output_pairs
-from opdef.equivalence.proof.cases import Case, Reach
+from opdef.equivalence.proof.cases import Case, Reach, StartAgain
 from opdef.equivalence.proof.numbering import Side, Workspace
 from opdef.equivalence.proof.regions import Regions
 from opdef.equivalence.proof.results import Boundary, Cause, Pair, Proof, Region
@@ -16,18 +17,19 @@ MAX_CASES = 48
 _ROUNDS = 4  # how often cuts that nothing bears out are dropped
 
 
-def prove(before: Model, after: Model, *, avoid: Collection[Value] = ()) -> Proof:
+def prove(before: Model, after: Model, *, avoid: Collection[Value] = (), regions: bool = True) -> Proof:
     """Compare two graphs for all inputs and sizes, without running them.
 
     No region ends at a value of AFTER that is in `avoid`, unless that is an output. Regions name the nodes
-    of `model.inlined()`, which is the model itself unless it has local functions.
+    of `model.inlined()`, which is the model itself unless it has local functions. Without `regions`, what is
+    not proved is one region, which takes less time.
     """
     before, after = before.inlined(), after.inlined()
     if before.dialect != after.dialect or output_pairs(before, after) is None:
         return Proof("identical", regions=(_whole(before, after, "limit", "their outputs do not pair up"),))
     try:
         with np.errstate(all="ignore"):
-            return _Prover(before, after, avoid).proof()
+            return _Prover(before, after, avoid).proof(regions)
     except Exception as error:  # an odd graph must be tested, not end the check
         reason = f"the prover could not follow the graph ({type(error).__name__}: {error})"
         return Proof("identical", regions=(_whole(before, after, "limit", reason),))
@@ -37,17 +39,23 @@ class _Prover:
     def __init__(self, before: Model, after: Model, avoid: Collection[Value]) -> None:
         self.models, self.avoid = (before, after), set(avoid)
         self.sides = Side(before), Side(after)
-        self.workspace = Workspace()
+        self.workspace = Workspace(before, after)
 
     def attempt(self, case: Case, guesses: Mapping[Value, Value] | None = None) -> Attempt:
-        return Attempt(self.workspace, self.sides, case, guesses)
+        while True:
+            with suppress(StartAgain):
+                return Attempt(self.workspace, self.sides, case, guesses)
 
-    def proof(self) -> Proof:
+    def proof(self, cut: bool = True) -> Proof:
         attempts = [self.attempt(Case(Reach.NONE))]
         while not _holds(attempts[-1]) and attempts[-1].case.wanted:
             attempts.append(self.attempt(Case(attempts[-1].case.wanted)))
         if _holds(attempts[-1]):
             return self._in_every_case(attempts[-1], [])
+        if not cut:
+            return Proof(
+                "identical", regions=(_whole(*self.models, "structure", "they were not proved equal"),)
+            )
         # Assuming more is worth its cases only if it leaves less open.
         tried = [self._cut(attempt) for attempt in dict.fromkeys([attempts[0], attempts[-1]])]
         return self._in_every_case(*min(tried, key=lambda one: _extent(one[1])))
@@ -55,7 +63,7 @@ class _Prover:
     def _cut(self, plain: Attempt) -> tuple[Attempt, list[Region]]:
         guesses = cuts.proposed(plain, self.avoid)
         for round_ in range(_ROUNDS):
-            attempt = self.attempt(Case(plain.case.reach), guesses) if guesses else plain
+            attempt = self.attempt(plain.case.again(), guesses) if guesses else plain
             regions = Regions(attempt).all()
             doubtful = _doubtful(attempt, regions)
             if not doubtful or round_ == _ROUNDS - 1:

@@ -1,316 +1,239 @@
-"""Each term's normal form over the reals, and a number for the way in which it is rounded.
-
-A form is an affine map of a base term. Constant gains move outwards, out of weights, products and views,
-until an op that is not linear takes the value. The form is then sealed: it becomes a term, the same one as
-an earlier form whose coefficients agree.
-"""
+"""Each term's normal form over the reals, and a number for the way in which it is rounded."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from opdef.equivalence.proof import affine, views
 from opdef.equivalence.proof.affine import Affine
-from opdef.equivalence.proof.elementwise import COMMUTATIVE
-from opdef.equivalence.proof.terms import DType, Term, Terms, count, is_float
-from opdef.equivalence.proof.views import Run, View
-from opdef.graph.meta import Array
+from opdef.equivalence.proof.elementwise import COMMUTATIVE, POINTWISE
+from opdef.equivalence.proof.forms import Form, Forms, order, reordering
+from opdef.equivalence.proof.terms import Shape, Term, Terms, count, dtype_name, is_float
+from opdef.equivalence.proof.views import Run
 
-_MAX_CANDIDATES = 32  # how many maps or weights on one operand are compared, which keeps the time linear
 _MAX_FACTORS = 8
+_NEGATION = Affine.scaling(-1.0)
 
 
-class Form(NamedTuple):
-    base: Term
-    map: Affine | None = None
-
-
-class Reals:
+class Reals(Forms):
     def __init__(self, terms: Terms) -> None:
+        super().__init__()
         self._exact = terms
-        self._terms = Terms()
         self._forms: list[Form] = []  # by the serial of each exact term
         self._roundings: list[Hashable] = []
         self._numbers: dict[Hashable, int] = {}
         self._sealed: dict[Term, Term] = {}
-        self._maps: dict[Term, list[tuple[Affine, Term]]] = {}
-        self._weights: dict[Hashable, dict[Term, None]] = {}
-        self._gains: dict[Hashable, tuple[Array, Array] | None] = {}
 
     def of(self, term: Term) -> Term:
         """The term that all share which are equal to this one over the reals."""
         if term not in self._sealed:
             self._catch_up(term)
-            self._sealed[term] = self._seal(self._forms[term.serial])
+            self._sealed[term] = self.seal(self._forms[term.serial])
         return self._sealed[term]
 
     def rounding(self, term: Term) -> Hashable:
-        """Equal for terms that are rounded alike since the last op that mixed their elements."""
+        """Among terms that are equal over the reals, those that share this are also rounded alike.
+
+        That holds back to the last op that mixed their elements, as in `opdef.graph.sensitivity`.
+        """
         self._catch_up(term)
         return self._roundings[term.serial]
 
     def _catch_up(self, last: Term) -> None:
         for term in self._exact.all[len(self._forms) : last.serial + 1]:
-            rule = _RULES.get(term.op) if is_float(term.dtype) or term.op in ("fused", "view") else None
-            self._forms.append((rule and rule(self, term)) or self._plain(term))
+            self._forms.append(self._normal(term, [self._forms[arg.serial] for arg in term.args]))
             self._roundings.append(self._rounding(term))
 
     def _rounding(self, term: Term) -> Hashable:
-        if not term.args or (term.dtype is not None and term.dtype.kind in "biu"):
-            return self.of(term)
-        args: list[Hashable] = [
-            self._roundings[arg.serial] if term.carries or index in term.guards else self.of(arg)
-            for index, arg in enumerate(term.args)
-        ]
-        key = term.op, term.params, term.dtype.str if term.dtype is not None else None
-        key += (frozenset(args) if term.op in COMMUTATIVE else tuple(args),)  # type: ignore[assignment]
-        return self._numbers.setdefault(key, len(self._numbers))
-
-    def _form(self, term: Term) -> Form:
-        return self._forms[term.serial]
-
-    def _plain(self, term: Term) -> Form:
-        if not term.args:
-            return Form(term)
-        return Form(self._make(term, term.op, [self.of(arg) for arg in term.args], term.params, term.guards))
-
-    def _make(
-        self, like: Term, op: str, args: list[Term], params: Hashable = None, guarded: tuple[int, ...] = ()
-    ) -> Term:
-        """A term of `like`'s dtype and size. It depends on how the `guarded` operands are rounded."""
-        roundings = [self._roundings[like.args[index].serial] for index in guarded]
-        if op in COMMUTATIVE:
-            args = sorted(args, key=_order)
-        key = params, frozenset(roundings) if op in COMMUTATIVE else tuple(roundings)
-        return self._terms.make(op, key, tuple(args), like.dtype, like.size or None)
-
-    def _seal(self, form: Form) -> Term:
-        base, map_ = form
-        if map_ is None or map_.is_identity:
-            return base
-        known = self._maps.setdefault(base, [])
-        for other, term in (
-            known[: _MAX_CANDIDATES // 2] + known[_MAX_CANDIDATES // 2 :][-_MAX_CANDIDATES // 2 :]
-        ):
-            if map_.matches(other):
-                return term
-        key = map_.table[:2].tobytes(), map_.view
-        made = len(self._terms.all)
-        term = self._terms.make(
-            "affine",
-            (self._numbers.setdefault(key, len(self._numbers)), ()),
-            (base,),
-            base.dtype,
-            base.size or None,
-        )
-        if term.serial == made:
-            known.append((map_, term))
-        return term
-
-    def _then(self, form: Form, map_: Affine | None) -> Form:
-        if map_ is None:
-            return form
-        assert form.base.dtype is not None
-        if form.map is not None and (both := form.map.then(map_, form.base.dtype)) is not None:
-            return Form(form.base, both)
-        return Form(self._seal(form), map_)
-
-    def _unscaled(self, term: Term) -> Form:
-        """The term as a sealed base, times one gain."""
-        base, map_ = form = self._form(term)
-        if map_ is None or base.dtype is None:
-            return form
-        gain = map_.uniform()
-        if gain is None or gain.has_bias:
-            ratios = (
-                (other, map_.ratio_to(known, base.dtype))
-                for known, other in self._maps.get(base, [])[:_MAX_CANDIDATES]
-            )
-            base, gain = next((pair for pair in ratios if pair[1] is not None), (base, None))
-        limit = affine.safe_gain(form.base.dtype or np.dtype(float)) ** 0.5
-        if gain is None or not 1 / limit <= abs(gain.table[0, 0]) <= limit:
-            return Form(self.of(term))
-        return Form(base, None if gain is affine.IDENTITY else gain)
-
-    def _constant(self, term: Term) -> tuple[Array, Array, View] | None:
-        """The distinct elements of a constant operand, their slack, and the view that repeats them."""
-        source = term.args[0] if term.op == "view" else term
-        if source.op != "const" or not is_float(source.dtype) or not source.size:
+        if term.op == "view" and term.args[0].op != "const":
+            return self._roundings[term.args[0].serial]
+        if term.dtype is not None and term.dtype.kind in "biu":
             return None
-        core, view = (source.array, term.params) if term.op == "view" else affine.spread(source.array)
+        if not term.args:
+            return term
+        key: Hashable = (
+            term.op,
+            term.params[0] if term.op == "reduce" else term.params,
+            dtype_name(term.dtype),
+        )
+        args = [
+            self._roundings[arg.serial] if term.carries or index in term.guards else self.of(arg)
+            for index, arg in enumerate(term.args if term.op != "reduce" else ())
+        ]
+        operands = frozenset(args) if term.op in COMMUTATIVE else tuple(args)
+        return self._numbers.setdefault((key, operands), len(self._numbers))
+
+    def _guarded(self, term: Term) -> Hashable:
+        """How the operands are rounded in which a change of rounding matters."""
+        roundings = [self._roundings[term.args[index].serial] for index in term.guards]
+        return frozenset(roundings) if term.op in COMMUTATIVE else tuple(roundings)
+
+    def _normal(self, term: Term, args: list[Form]) -> Form:
+        if not args:
+            return Form(term)
+        if term.op == "view":
+            return self.viewed(args[0], term.params)
+        if term.op == "fused":
+            return args[0]
+        if term.op in POINTWISE:
+            return self._with_constant(term, *args) or self._in_source_order(term, args)
+        return self._by_rule(term, args)
+
+    def _by_rule(self, term: Term, args: list[Form]) -> Form:
+        rule = _RULES.get(term.op) if is_float(term.dtype) else None
+        if form := rule and rule(self, term, *args):
+            return form
+        return Form(self.make(term, term.op, list(map(self.seal, args)), term.params, self._guarded(term)))
+
+    def _in_source_order(self, term: Term, args: list[Form]) -> Form:
+        """An elementwise op commutes with a transpose. It is put ahead of that of its oldest operand."""
+        moves = [reordering(form.base, term.size) for form in args]
+        if not any(moves) or any(form.base.op == "const" for form in args):
+            return self._by_rule(term, args)
+        sources = [
+            (order(form.base.args[0] if move else form.base), move)
+            for form, move in zip(args, moves, strict=True)
+            if move or form.base.op != "view"
+        ]
+        oldest = min(source for source, _ in sources)
+        chosen = {move for source, move in sources if source == oldest}
+        if len(chosen) > 1 or (move := chosen.pop()) is None:
+            return self._by_rule(term, args)
+        return self.viewed(self._by_rule(term, [self.viewed(form, move[1]) for form in args]), move[0])
+
+    def _with_constant(self, term: Term, *args: Form) -> Form | None:
+        """Arithmetic with one constant operand is an affine map of the other."""
+        if term.op not in ("add", "sub", "mul", "div") or not is_float(term.dtype):
+            return None
+        if term.args[0].dtype == term.dtype and (map_ := self._as_map(term.op, term, 1)):
+            return self.then(args[0], map_)
+        if term.op == "sub" and (map_ := self._as_map("add", term, 0)):
+            return self.then(self.then(args[1], _NEGATION), map_)
+        if term.op in COMMUTATIVE and (map_ := self._as_map(term.op, term, 0)):
+            return self.then(args[1], map_)
+        return None
+
+    def _as_map(self, op: str, term: Term, index: int) -> Affine | None:
+        """What adding, subtracting, multiplying by or dividing by an operand does, if that is constant."""
+        operand = term.args[index]
+        source = operand.args[0] if operand.op == "view" else operand
+        if source.op != "const" or not is_float(source.dtype) or not source.size or term.dtype is None:
+            return None
+        core, view = (source.array, operand.params) if operand.op == "view" else affine.spread(source.array)
         if core.size > affine.MAX_ELEMENTS or views.source_order(view, core.size) is None:
             return None
-        values = core.astype(np.float64).ravel()
-        return (
-            (values, abs(values) * (source in self._exact.rounded), view)
-            if np.isfinite(values).all()
-            else None
+        given = core.astype(np.float64).ravel()
+        values = {"sub": np.negative, "div": np.reciprocal}.get(op, np.positive)(given)
+        if not (np.isfinite(given).all() and np.isfinite(values).all()):
+            return None
+        slack = affine.tolerance(term.dtype) * abs(values) * (op == "div" or source in self._exact.rounded)
+        return (Affine.shifting if op in ("add", "sub") else Affine.scaling)(values, slack, view)
+
+    def _neg(self, term: Term, x: Form) -> Form:
+        return self.then(x, _NEGATION)
+
+    def _sub(self, term: Term, x: Form, y: Form) -> Form:
+        return Form(
+            self.make(term, "add", [self.seal(x), self.seal(self.then(y, _NEGATION))], None, frozenset())
         )
 
-    def _as_map(self, op: str, operand: Term, dtype: DType) -> Affine | None:
-        """What adding, subtracting, multiplying by or dividing by a constant does."""
-        if (constant := self._constant(operand)) is None:
-            return None
-        values, rounded, view = constant
-        share = affine.tolerance(dtype)
-        if op in ("add", "sub"):
-            return Affine.shifting(values if op == "add" else -values, share * rounded, view)
-        if op == "mul":
-            return Affine.scaling(values, share * rounded, view)
-        return (
-            Affine.scaling(1 / values, share / abs(values), view) if np.isfinite(1 / values).all() else None
-        )
-
-    def _arithmetic(self, term: Term) -> Form | None:
-        assert term.dtype is not None
-        x, y = term.args
-        if (map_ := self._as_map(term.op, y, term.dtype)) is not None and x.dtype == term.dtype:
-            return self._then(self._form(x), map_)
-        if term.op != "div" and (map_ := self._as_map(term.op.replace("sub", "add"), x, term.dtype)):
-            return self._then(self._then(self._form(y), _NEGATION if term.op == "sub" else None), map_)
-        if term.op in ("add", "sub"):
-            second = self._seal(self._then(self._form(y), _NEGATION)) if term.op == "sub" else self.of(y)
-            return Form(self._make(term, "add", [self.of(x), second]))
-        if term.op == "mul":
-            return self._product(term, self._unscaled(x), self._unscaled(y))
-        if term.dtype.char == "e":  # a reciprocal overflows long before the quotient does
-            return None
-        inverse = Form(self._make(term, "reciprocal", [self.of(y)], None, (1,)))
-        if (map_ := self._as_map("mul", x, term.dtype)) is not None:
-            return Form(inverse.base, map_)
-        return self._product(term, self._unscaled(x), inverse)
-
-    def _product(self, like: Term, x: Form, y: Form) -> Form:
-        factors = [
-            factor for one in (x, y) for factor in (one.base.args if one.base.op == "mul" else [one.base])
-        ]
-        if len(factors) > _MAX_FACTORS or like.dtype == np.float16:
+    def _mul(self, term: Term, x: Form, y: Form) -> Form:
+        x, y = self.unscaled(x), self.unscaled(y)
+        factors = [part for one in (x, y) for part in (one.base.args if one.base.op == "mul" else [one.base])]
+        if len(factors) > _MAX_FACTORS or term.dtype == np.float16:  # there, the order decides what overflows
             factors = [x.base, y.base]
-        return self._then(Form(self._make(like, "mul", factors), x.map), y.map)
+        return self.then(Form(self.make(term, "mul", factors), x.map), y.map)
 
-    def _negation(self, term: Term) -> Form:
-        return self._then(self._form(term.args[0]), _NEGATION)
+    def _div(self, term: Term, x: Form, y: Form) -> Form | None:
+        if term.dtype == np.float16:  # a reciprocal overflows long before the quotient does
+            return None
+        divisor = self.seal(y)
+        source = divisor.args[0] if divisor.op == "view" else divisor
+        inverse = Form(self.make(source, "reciprocal", [source], None, self._guarded(term)))
+        if source is not divisor:
+            inverse = self.viewed(inverse, divisor.params[0])
+        if x.base is self.of(term.args[0]) and (map_ := self._as_map("mul", term, 0)):
+            return Form(inverse.base, map_)
+        return self._mul(term, x, inverse)
 
-    def _fused(self, term: Term) -> Form:
-        return self._form(term.args[0])
-
-    def _clamp(self, term: Term) -> Form | None:
+    def _clamp(self, term: Term, x: Form) -> Form | None:
         """Between 0 and a ceiling c, it is c times a clamp between 0 and 1."""
         low, high = term.params
-        assert term.dtype is not None
-        if low != 0 or high == 1 or not 1 / 256 <= high <= 256:
+        if low != 0 or high == 1 or not 1 / 256 <= high <= 256 or term.dtype is None:
             return None
-        shrunk = Affine.scaling(1 / high, affine.tolerance(term.dtype) / high)
-        unit = self._make(
-            term, "clamp", [self._seal(self._then(self._form(term.args[0]), shrunk))], (0.0, 1.0)
-        )
-        return Form(unit, Affine.scaling(high))
+        shrunk = self.then(x, Affine.scaling(1 / high, affine.tolerance(term.dtype) / high))
+        return Form(self.make(term, "clamp", [self.seal(shrunk)], (0.0, 1.0)), Affine.scaling(high))
 
-    def _view(self, term: Term) -> Form:
-        base, map_ = self._form(term.args[0])
-        view: View = term.params
-        if map_ is not None and (map_ := map_.seen_through(view)) is None:
-            base, map_ = self._unscaled(term.args[0])
-        if base.op == "view" and base.args and (both := views.compose(_view_in(base), view)) is not None:
-            base, view = base.args[0], both
-        whole = base.size is not None and view == views.whole(base.size)
-        return Form(base if whole else self._make(term, "view", [base], view), map_)
+    def _reduce(self, term: Term, x: Form) -> Form | None:
+        """A reduction of a transposed tensor is a transposed reduction."""
+        op, pattern = term.params
+        move = reordering(x.base, pattern.size)
+        moved = move and views.compose(pattern, move[1])
+        if not move or not moved:
+            return None
+        kept = [run for run in moved.runs if run.stride != 0]
+        undo = views.inverse(views.view_of(kept), count(tuple(run.size for run in kept)))
+        if undo is None:
+            return None
+        packed = views.packed(moved.runs, [run.stride != 0 for run in moved.runs])
+        source = self.seal(self.viewed(x, move[1]))
+        return self.viewed(Form(self.make(term, "reduce", [source], (op, packed))), undo)
 
-    def _matmul(self, term: Term) -> Form:
+    def _matmul(self, term: Term, x: Form, y: Form) -> Form:
         batch, rows, depth, columns = term.params
-        x, y = term.args
-        if y.op == "const" and batch == 1 and isinstance(depth, int) and isinstance(columns, int) and depth:
-            return self._layer(term, (1, depth, columns, 1), (rows, columns, 1), whole_windows=True)
-        left, right = self._unscaled(x), self._unscaled(y)
-        return self._then(
-            Form(self._make(term, "matmul", [left.base, right.base], term.params), left.map), right.map
-        )
+        if term.args[1].op == "const" and batch == 1 and isinstance(depth, int) and depth:
+            return self._layer(term, x, (1, depth, columns, 1), (rows, columns, 1), whole_windows=True)
+        x, y = self.unscaled(x), self.unscaled(y)
+        return self.then(Form(self.make(term, "matmul", [x.base, y.base], term.params), x.map), y.map)
 
-    def _conv(self, term: Term) -> Form | None:
-        conv = term.params
+    def _conv(self, term: Term, x: Form, weights: Form) -> Form | None:
+        conv, window = term.params, term.params.window
         if term.args[1].op != "const":
             return None
         (first, second, *_), taps, output = conv.filter, count(conv.filter[2:]), conv.output
-        shape = (
-            (conv.groups, first // conv.groups, second, taps)
-            if conv.transposed
-            else (1, 1, first, second * taps)
-        )
-        channel = len(output) - 1 if conv.window.channels_last else 1
+        grouped = conv.groups, first // conv.groups, second, taps
+        shape = grouped if conv.transposed else (1, 1, first, second * taps)
+        channel = len(output) - 1 if window.channels_last else 1
         places = count(output[:channel]), output[channel], count(output[channel + 1 :])
-        inside = not conv.transposed and conv.window.placement is None and not any(map(any, conv.window.pads))
-        fits = all(isinstance(room, int) and room >= 0 for room in conv.window.rooms(conv.input))
-        return self._layer(
-            term, shape, places, whole_windows=inside and (fits or max(conv.window.strides) == 1)
-        )
+        unpadded = not conv.transposed and window.placement is None and not any(map(any, window.pads))
+        fits = max(window.strides) == 1 or max(window.kernel) == 1
+        fits |= all(isinstance(room, int) and room >= 0 for room in window.rooms(conv.input))
+        return self._layer(term, x, shape, places, whole_windows=unpadded and fits)
 
-    def _layer(self, term: Term, shape: tuple[int, ...], places: tuple, *, whole_windows: bool) -> Form:  # type: ignore[type-arg]
+    def _layer(self, term: Term, x: Form, shape: Any, places: Shape, *, whole_windows: bool) -> Form:
         """An op that is linear in its input, with constant weights.
 
         `shape` lays the weights out as groups, inputs, channels and the rest. `places` is the result's
         sizes before, of and after the channels. With `whole_windows`, each weight meets an input element.
         """
-        x, weights = term.args
         assert term.dtype is not None
+        weights, offset = term.args[1], None
         view = views.packed([Run(size, 0) for size in places], [False, True, False])
-        source, offset = self._form(x), None
-        line = source.map.uniform() if source.map is not None and whole_windows else None
-        if (
-            line is not None
-            and line.has_bias
-            and abs(line.table[1, 0]) <= 256 * abs(line.table[0, 0]) < 1 << 16
-        ):
-            gain, bias, slack, _ = line.table[:, 0]
+        line = x.map.uniform() if x.map is not None and whole_windows else None
+        gain, bias, slack, _ = (line or affine.IDENTITY).table[:, 0]
+        if bias and abs(bias) <= 256 * abs(gain) < 1 << 16:
             laid = weights.array.reshape(shape)
             bound = abs(bias) * abs(laid).sum((1, 3), np.float64) * affine.tolerance(term.dtype)
             offset = Affine.shifting(bias * laid.sum((1, 3), np.float64), bound, view)
-            source = Form(source.base, Affine.scaling(gain, slack))
-        else:
-            source = self._unscaled(x)
-        first, gains = self._first_like(weights, shape, (source.base, term.op, term.params))
-        layer = Form(self._make(term, term.op, [source.base, first], term.params))
-        if gains is not None:
-            layer = Form(layer.base, Affine.scaling(*gains, view))
-        return self._then(self._then(layer, source.map), offset)
-
-    def _first_like(
-        self, weights: Term, shape: tuple[int, ...], use: Hashable
-    ) -> tuple[Term, tuple[Array, Array] | None]:
-        """The first weights in this use of which these are a multiple, channel by channel, and the gains."""
-        known = self._weights.setdefault(use, {})
-        if weights not in known:
-            for other in known:
-                key = other, weights, shape
-                if key not in self._gains:
-                    self._gains[key] = affine.channel_gains(
-                        other.array.reshape(shape), weights.array.reshape(shape)
-                    )
-                if self._gains[key] is not None:
-                    return other, self._gains[key]
-            if len(known) < _MAX_CANDIDATES:
-                known[weights] = None
-        return weights, None
+            x = Form(x.base, Affine.scaling(gain, slack))
+        x = self.unscaled(x)
+        first, gains = self.weights_like(weights, shape, (x.base, term.op, term.params))
+        layer = Form(
+            self.make(term, term.op, [x.base, first], term.params), gains and Affine.scaling(*gains, view)
+        )
+        return self.then(self.then(layer, x.map), offset)
 
 
-def _view_in(base: Term) -> View:
-    view: View = base.params[0]
-    return view
-
-
-def _order(term: Term) -> tuple[bool, int]:
-    return not term.args, term.serial  # leaves are numbered in the exact table
-
-
-_NEGATION = Affine.scaling(-1.0)
-_RULES: dict[str, Callable[[Reals, Term], Form | None]] = {
-    **dict.fromkeys(("add", "sub", "mul", "div"), Reals._arithmetic),
-    "neg": Reals._negation,
-    "fused": Reals._fused,
+_RULES: dict[str, Callable[..., Form | None]] = {
+    "neg": Reals._neg,
+    "sub": Reals._sub,
+    "mul": Reals._mul,
+    "div": Reals._div,
     "clamp": Reals._clamp,
-    "view": Reals._view,
+    "reduce": Reals._reduce,
     "matmul": Reals._matmul,
     "conv": Reals._conv,
 }

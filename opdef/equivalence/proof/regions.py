@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -190,6 +191,16 @@ class Regions:
             ]
             for side, own in zip(nodes, self.sides, strict=True)
         ]
+        folded = {
+            value.name
+            for walk in walks
+            for value, (_, x) in walk.constants.items()
+            if value.producer and x.term in self.attempt.workspace.terms.rounded
+        }
+        if constants and all(
+            folded & {one.before_name, one.after_name} and _is_near(one) for one in constants
+        ):
+            return "rounding", f"a constant is computed with other rounding: {constants[0]}"
         if constants and ops[0] == ops[1]:
             return "constant", str(constants[0])
         if ops[0] == ops[1]:
@@ -205,6 +216,10 @@ class _Walk:
         self.unbound: list[Value] = []  # inputs of the model, or of a loop, that the other side lacks
         self.constants: dict[Value, tuple[Hashable, Tensor]] = {}
         self.rounded = False
+
+
+def _is_near(constant: ConstantDifference) -> bool:
+    return isinstance(constant.before, float) and math.isclose(constant.before, constant.after, rel_tol=2**-7)
 
 
 def _within(node: Node) -> list[Node]:

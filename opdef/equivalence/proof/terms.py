@@ -7,7 +7,7 @@ and an op that depends on a shape has the sizes that matter among its parameters
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ DType = np.dtype[Any]
 Shape = tuple[Size, ...]
 
 CHUNK = 1 << 18  # how many elements of a weight are worked on at once
+_LARGE = 1 << 21  # a constant of this many elements may always be computed
 _SMALL = 256  # a constant of more elements is looked up by a sample of them
 
 
@@ -89,8 +90,12 @@ def count(shape: Shape) -> Size:
 class Terms:
     """The one table in which both models are numbered."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Sequence[int] = ()) -> None:
+        """`stored` is the number of elements in each weight of the models."""
         self.all: list[Term] = []
+        # A constant that an optimiser has folded is among the weights, so none need be much larger.
+        self._largest = max(_LARGE, *stored, 0)
+        self._spare = 16 * _LARGE + sum(stored)
         self._table: dict[Hashable, Term] = {}
         # Constants that only approximate a real number, such as the square root of 2.
         self.rounded: set[Term] = set()
@@ -131,6 +136,10 @@ class Terms:
             digest.update(chunk)
         return self._constant((kind, "digest", digest.digest()), array)
 
+    def affords(self, size: Size) -> bool:
+        """Whether a constant of this many elements may be computed."""
+        return isinstance(size, int) and size <= min(self._largest, max(self._spare, _SMALL))
+
     def sizes(self, array: Array, dtype: DType) -> Tensor:
         """A small tensor of integers or truth values that are computed from sizes."""
         elements = tuple(array.flat)
@@ -146,6 +155,13 @@ class Terms:
             term = self._table[key] = self._new("const", None, (), array.dtype, array.size)
             term.array = array
         return Tensor(term, array.shape)
+
+    def computed(self, array: Array) -> Tensor:
+        """A constant that takes memory of its own."""
+        made = len(self.all)
+        tensor = self.constant(array)
+        self._spare -= array.size * (len(self.all) > made)
+        return tensor
 
     def _new(
         self, op: str, params: Any, args: tuple[Term, ...], dtype: DType | None, size: Size | None

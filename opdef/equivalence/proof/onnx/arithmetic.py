@@ -82,9 +82,14 @@ def function_of_x(b: Builder, x: Tensor) -> Tensor:
     return elementwise.real(b, _name(b), x)
 
 
-@rule("Erf Tanh Log Exp Sin Cos", since=6, dtypes=SINGLE)
+@rule("Erf Tanh Log", since=6, dtypes=SINGLE)
 def function_of_input(b: Builder, input: Tensor) -> Tensor:
     return elementwise.real(b, _name(b), input)
+
+
+@rule("Abs Ceil Floor Round Softplus Mish LeakyRelu Elu Exp Sin Cos Atan Sign Softsign", dtypes=SINGLE)
+def other_function(b: Builder, x: Tensor | None, input: Tensor, alpha: float | None) -> Tensor:
+    return elementwise.function(b, x or input, alpha)
 
 
 @rule("Cast", since=6, ignores="saturate round_mode")  # those are for float8, which `cast` refuses

@@ -89,7 +89,7 @@ def _power(b: Builder, x: Tensor, exponent: float) -> Tensor:
         return elementwise.power(b, x, exponent)
     check(is_float(x.dtype) and not x.is_const)
     whole = exponent >= 0 and float(exponent).is_integer()
-    return elementwise.pointwise(b, "power", x, params=exponent, guards=() if whole else (0,))
+    return elementwise.pointwise(b, "function", x, params=("power", exponent), guards=() if whole else (0,))
 
 
 @rule("square", dtypes=FLOATS)
