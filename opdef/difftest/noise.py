@@ -3,7 +3,7 @@
 Run the original again on each of `nudged(model, inputs)`, and give those results to `weigh`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple
@@ -101,9 +101,16 @@ def _slack(expected: Array, others: list[Array]) -> Array:
     return np.asarray(NOISE_FACTOR * np.maximum(moved, slice_peaks(np.where(is_shared, moved, 0))))
 
 
-def precision(model: Model) -> str:
-    """The shortest floating format that the model does arithmetic in. Its dtypes must have been inferred."""
-    nodes = (node for node in model.graph.walk() if not node.has("cast", "copy", "constant", "layout"))
+def precision(model: Model, among: Iterable[Node] | None = None) -> str:
+    """The shortest floating format that the model does arithmetic in, or some of its nodes do.
+
+    Its dtypes must have been inferred.
+    """
+    nodes = (
+        node
+        for node in (model.graph.walk() if among is None else among)
+        if not node.has("cast", "copy", "constant", "layout")
+    )
     dtypes = {value.meta.dtype for node in nodes for value in node.output_values}
     names = {dtype.name for dtype in dtypes if dtype is not None}
     return max(names & NUDGE.keys(), key=NUDGE.__getitem__, default="float32")

@@ -16,6 +16,7 @@ from opdef.equivalence.side import Runner
 from opdef.equivalence.trials import InputSet, Tester, Trial, says_something
 from opdef.errors import OpdefError, UnsupportedError
 from opdef.graph import MetaTensor, Model, Node, Value
+from opdef.graph.ir import reads
 from opdef.graph.sensitivity import jumps
 from opdef.infermeta.polynomial import Atom, as_atom, evaluate, symbols
 from opdef.rewrite.transaction import Step
@@ -35,10 +36,12 @@ class RegionTest:
         self.status: RegionStatus = "skipped"
         self.finding = ""
         self.witness: Trial | None = None  # on which it differs
+        self._unmade: list[int] = []  # sizes that matter to it, but are too large to try
+        self._open: list[Runner] = []
         # Boundaries that share a value are one input.
         self.inputs: dict[str, list[Boundary]] = {}
         names: dict[tuple[int, Value], str] = {}
-        for boundary in region.inputs:
+        for boundary in (*region.inputs, *_read_only_before(region)):
             keys = (0, boundary.before), (1, boundary.after)
             name = names.get(keys[0]) or names.get(keys[1]) or f"region input {len(self.inputs)}"
             names |= dict.fromkeys(keys, name)
@@ -67,7 +70,6 @@ class RegionTest:
             return self._conclude("untestable", "the shape or dtype of one of its inputs is not known")
         elements = sum(getattr(array, "size", 1) for array in base.values())
         limit = min(limit, max(MIN_SETS, MAX_ELEMENTS // max(elements, 1)))
-        self._unmade: list[int] = []
         results: list[list[Any]] = []
         try:
             tester = self._tester(base)
@@ -84,7 +86,7 @@ class RegionTest:
             self._close()
         if not results:
             return self._conclude("untestable", str(tester.refusal))
-        return self._conclude(*self._after_passing(results, tester))
+        return self._conclude(*self._after_passing(results, tester, base))
 
     def replay(self, real: Mapping[Value, Any], like: InputSet) -> Trial | None:
         """Both runners on exactly the values that the first model computes. None if they cannot be run."""
@@ -115,23 +117,29 @@ class RegionTest:
     @property
     def changed_constant(self) -> ConstantDifference | None:
         """A constant that differs by more than rounding, and so may matter on inputs that no test has."""
+        dtypes = {value.meta.dtype for node in self.region.before for value in node.input_values}
+        formats = {dtype.name for dtype in dtypes if dtype is not None} | {"float32"}
+        tolerance = max(TOLERANCE.get(name, 0) for name in formats)
         for one in self.region.constants if self.region.cause == "constant" else ():
             left, right = np.asarray(one.before), np.asarray(one.after)
             if left.dtype.kind in "iu" and right.dtype.kind in "iu":
                 if min(abs(int(left)), abs(int(right))) < _ENDLESS:
                     return one
-            elif left.dtype.kind in "OSUb" or not np.isclose(left, right, TOLERANCE["float32"], 0):
+            elif left.dtype.kind in "OSUb" or not np.isclose(left, right, tolerance, 0):
                 return one
         return None
 
-    def _after_passing(self, results: list[list[Any]], tester: Tester) -> tuple[RegionStatus, str]:
+    def _after_passing(
+        self, results: list[list[Any]], tester: Tester, base: Mapping[str, Any]
+    ) -> tuple[RegionStatus, str]:
         if tester.random:
             return "untestable", "it holds a random op, so only the spread of its results was compared"
+        can_vary = any(base[name].size for name in self._free(base)) or bool(self._symbols)
         for pair, *values in zip(self.region.outputs, *results, strict=True):
-            if not any(map(says_something, values)):
+            if can_vary and not any(map(says_something, values)):
                 return "untestable", f"'{pair.before.name}' was always empty or not finite"
         has_step = any(node.has("step") for node in self.region.before)
-        if len(results) == 1 and has_step and self._free(None):
+        if len(results) == 1 and has_step and can_vary:
             return "untestable", f"'{self.region.outputs[0].before.name}' never changed"
         if self._unmade:
             return "untestable", f"a size of {self._unmade[0]:,} is too large to try"
@@ -149,6 +157,13 @@ class RegionTest:
     def _jumps(self) -> bool:
         return any(map(jumps, self.region.before))
 
+    @cached_property
+    def _symbols(self) -> list[Atom]:
+        """The dynamic sizes that its inputs depend on."""
+        parts = (part or () for one in self.region.inputs for part in (one.shape, one.contents))
+        found = symbols(*(size for part in parts for size in part))
+        return sorted((atom for atom in found if atom.is_size), key=lambda atom: atom.serial)
+
     def _tester(self, like: Mapping[str, Any], finite_only: bool = True) -> Tester:
         runners = [
             runner.on(self._cut(index, runner.side.inferred, like))
@@ -160,7 +175,7 @@ class RegionTest:
         return Tester(*runners, finite_only=finite_only)  # type: ignore[arg-type]
 
     def _close(self) -> None:
-        for runner in getattr(self, "_open", ()):
+        for runner in self._open:
             runner.sessions.close(runner)
 
     def _cut(self, index: int, model: Model, like: Mapping[str, Any]) -> Model:
@@ -199,10 +214,7 @@ class RegionTest:
     def _sized(self, is_real: bool, random: np.random.Generator) -> Iterator[InputSet]:
         """Sizes just past the region's own integers, such as the end of a slice."""
         boundaries = [group[0] for group in self.inputs.values()]
-        unknown = symbols(
-            *(size for one in boundaries for size in (*(one.shape or ()), *(one.contents or ())))
-        )
-        sizes = sorted((atom for atom in unknown if atom.is_size), key=lambda atom: atom.serial)
+        sizes = self._symbols
         if sizes and not is_real and (made := self._made(lambda atom: 3 + 2 * (atom.serial % 3), random)):
             yield InputSet("inputs of unequal sizes", made)
         is_known = all(one.shape is not None and one.dtype is not None for one in boundaries)
@@ -241,18 +253,33 @@ class RegionTest:
             made[name] = np.asarray(values).astype(dtype)
         return made
 
-    def _free(self, base: Mapping[str, Any] | None) -> list[str]:
+    def _free(self, base: Mapping[str, Any]) -> list[str]:
         """The inputs that may hold any values: all but those that are computed from sizes."""
+        nodes = (*self.region.before, *self.region.after)
+        relates_sizes = len(self.inputs) > 1 and any(node.has("reads_shape") for node in nodes)
 
         def is_data(boundary: Boundary) -> bool:
             atoms = list(map(as_atom, boundary.contents or ()))
+            is_list = (
+                boundary.dtype is not None and boundary.dtype.kind == "i" and len(boundary.shape or ()) == 1
+            )
+            if is_list and boundary.before.producer and relates_sizes:
+                return False  # it may well be the shape of another input
             is_flag = boundary.dtype is not None and boundary.dtype.kind == "b"
             return all(
                 atom and not atom.function and (is_flag or atom.low < 0 or not atom.is_size) for atom in atoms
             )
 
         names = (name for name, group in self.inputs.items() if is_data(group[0]))
-        return [name for name in names if base is None or isinstance(base[name], np.ndarray)]
+        return [name for name in names if isinstance(base[name], np.ndarray)]
+
+
+def _read_only_before(region: Region) -> list[Boundary]:
+    """What the first side reads, that the second model has no match for. It is free like any other input."""
+    known = {one.before for one in region.inputs} | {v for node in region.before for v in node.output_values}
+    read = dict.fromkeys(value for node in region.before for value in reads(node))
+    others = (value for value in read if value not in known and not value.is_const)
+    return [Boundary(value, Value(value.name), value.meta.dtype, None) for value in others]
 
 
 def _any_size(array: Any, value: Value) -> MetaTensor:

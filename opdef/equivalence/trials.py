@@ -10,7 +10,7 @@ from opdef.difftest.compare import TOLERANCE, compare, widened
 from opdef.difftest.noise import NUDGED_RUNS, Outcome, Weighed, nudged, precision, weigh
 from opdef.equivalence import chance
 from opdef.equivalence.proof import Pair
-from opdef.equivalence.side import Runner
+from opdef.equivalence.side import Runner, upstream
 from opdef.errors import OpdefError, UnsupportedError
 from opdef.graph import Model
 from opdef.runtime.errors import Aborted, prefixed
@@ -64,7 +64,8 @@ class Tester:
         self.outputs = [name for name in first.side.declared.output_names if name not in ignored]
         self.refusal: OpdefError | None = None  # why the first model did not run on some generated set
         self.random: set[str] = set()  # outputs that vary from run to run, so that only their spread counts
-        self._aborts = 0
+        self._aborts, self._has_run = 0, False
+        self._tolerances: dict[str, float] = {}
         self._drawing, self._drawn = first, [pair.before.name for pair in drawn]
         if drawn:
             self._drawing = Runner(first.side, first.engine, first.sessions, self._drawn)
@@ -100,9 +101,11 @@ class Tester:
                     raise prefixed(f"{inputs.title}: ", error) from None
                 self.refusal = self.refusal or error
                 if isinstance(error, Aborted):
-                    self._aborts += MAX_ABORTS if error.cause == "timeout" else 1
+                    is_costly = error.cause == "timeout" or (error.cause != "crash" and not self._has_run)
+                    self._aborts += MAX_ABORTS if is_costly else 1
                 self._aborts += isinstance(error, UnsupportedError)
                 continue
+            self._has_run = True
             handed = {chance.stand_in(number): expected[name] for number, name in enumerate(self._drawn)}
             yield inputs._replace(arrays={**inputs.arrays, **handed}), expected
 
@@ -115,17 +118,13 @@ class Tester:
     def _weighed(
         self, inputs: InputSet, expected: Mapping[str, Any], actual: Mapping[str, Any]
     ) -> dict[str, Weighed]:
-        def plain(name: str, tolerance: float = 0.0) -> Any:
-            return compare(expected[name], actual.get(name), 0, tolerance, finite_only=self.finite_only)
+        def plain(name: str, tolerance: float = 0.0) -> Weighed:
+            found = compare(expected[name], actual.get(name), 0, tolerance, finite_only=self.finite_only)
+            return Weighed(Outcome.SAME, found)
 
-        weighed = {
-            name: Weighed(Outcome.SAME, plain(name)) for name in self.outputs if name not in self.random
-        }
-        if all(one.difference.ok for one in weighed.values()):
-            return weighed
-        # What both models work out in a short format is no more exact for being cast to a long one.
-        tolerance = min(TOLERANCE[precision(one.side.inferred)] for one in (self.first, self.second))
-        weighed = {name: Weighed(Outcome.SAME, plain(name, tolerance)) for name in weighed}
+        weighed = {name: plain(name) for name in self.outputs if name not in self.random}
+        tolerances = {name: self._tolerance(name) for name, one in weighed.items() if not one.difference.ok}
+        weighed |= {name: plain(name, tolerance) for name, tolerance in tolerances.items()}
         failing = [name for name, one in weighed.items() if not one.difference.ok]
         for name, differs in self._by_chance(failing, inputs, expected).items():
             failing.remove(name)
@@ -137,9 +136,21 @@ class Tester:
         for name in failing:
             noisy = [other[name] for other in others]
             weighed[name] = weigh(
-                expected[name], actual.get(name), noisy, tolerance, finite_only=self.finite_only
+                expected[name], actual.get(name), noisy, tolerances[name], finite_only=self.finite_only
             )
         return weighed
+
+    def _tolerance(self, output: str) -> float:
+        """What both models work out in a short format is no more exact for being cast to a long one."""
+
+        def of(model: Model) -> float:
+            nodes = upstream([model.graph.outputs[model.output_names.index(output)]])
+            inner = [one for node in nodes for block in node.blocks.values() for one in block.walk()]
+            return TOLERANCE[precision(model, [*nodes, *inner])]
+
+        if output not in self._tolerances:
+            self._tolerances[output] = min(of(one.side.inferred) for one in (self.first, self.second))
+        return self._tolerances[output]
 
     def _by_chance(self, names: list[str], inputs: InputSet, expected: Mapping[str, Any]) -> dict[str, bool]:
         """For each of these outputs that varies from run to run, whether its distribution has changed."""

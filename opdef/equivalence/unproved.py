@@ -58,6 +58,8 @@ class RegionSearch:
             for _ in job.fall_back():
                 if (found := self._whole(job.generated_sets())) is not None:
                     return found
+        if job.like is not None and not job.first.side.model.graph.inputs and not self.tester.random:
+            return job.verdict("agree", basis="tested")  # with no inputs, one run shows all there is
         if not job.only_inputs:
             self._test_regions()
             if job.like is not None and (found := self._search(job.like)) is not None:

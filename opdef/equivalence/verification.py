@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 # A run on generated inputs may take this much memory, beside twice the weights.
 GENERATED_MEMORY = 3 << 29
+# For a proved pair it may take less memory, and some CPU seconds that grow with the weights.
+CONFIRMING_MEMORY, CONFIRMING_SECONDS, CONFIRMING_BYTES_PER_SECOND = 3 << 28, 4, 10 << 20
 
 _TRY_BOUNDS = "the models differ in precision; to allow for that, give --atol, --rtol or --min-cosine"
 _TRY_NARROWING = "the second has a narrower interface; if that is meant, give --allow-narrowing"
@@ -187,6 +189,9 @@ def _confirmed(job: Job, proof: Proof) -> Verification:
         return None
 
     job.seen.assumptions = list(proof.assumptions)
+    if not (job.given or job.shapes or job.dims):
+        # The second gets more room, so that a model near the limit does not fail in that one alone.
+        job.first, job.second = _bounded(job.first, 1), _bounded(job.second, 3)
     tester = Tester(job.first, job.second, ignored=random_outputs(job.first.side.model))
     if job.first_loads():
         # Sizes that were asked for, or that might break a new declaration, each need a run.
@@ -202,9 +207,19 @@ def _confirmed(job: Job, proof: Proof) -> Verification:
         except OpdefError as error:
             return job.second_failed(error)
     if job.like is None:
-        cause = f"no generated inputs suit the model ({tester.refusal})" if tester.refusal else job.refusal
+        cause = f"no generated inputs ran ({tester.refusal})" if tester.refusal else job.refusal
         job.seen.notes.append(f"the proof stands without a run: {cause}")
     return job.verdict("agree", basis=proof.basis)
+
+
+def _bounded(runner: Runner, factor: int) -> Runner:
+    """The run of a proved pair only confirms the proof, so it is given up if it is costly."""
+    weights = runner.side.weight_bytes
+    limits = {
+        "cpu_seconds": factor * (CONFIRMING_SECONDS + weights / CONFIRMING_BYTES_PER_SECOND),
+        "memory": factor * CONFIRMING_MEMORY + 2 * weights,
+    }
+    return Runner(runner.side, runner.engine.configured(**limits), runner.sessions)
 
 
 def _runs(job: Job) -> int:

@@ -229,7 +229,7 @@ UNRUNNABLE = [
         "c = ConstantOfShape(s) r = ReduceSum<keepdims = 0>(c) y = Add(t, r)",
         "GB",
     ),
-    (VECTOR + " <int64[1] far = {99}>", "y = Gather(t, far)", "no generated inputs suit"),
+    (VECTOR + " <int64[1] far = {99}>", "y = Gather(t, far)", "no generated inputs"),
 ]
 
 
