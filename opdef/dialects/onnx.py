@@ -96,6 +96,9 @@ class Onnx(Dialect):
                 return ()
         return node.blocks.values()
 
+    def oldest_version(self, domain: str) -> int:
+        return 7 if domain == ONNX else 0  # earlier opsets broadcast by other rules
+
     def version_of(self, op: Op, model: Model) -> int | None:
         return model.versions.get(op.domain)
 

@@ -65,6 +65,10 @@ class Dialect(ABC):
         """The version at which a new node of this op would stand in the model; None if it cannot."""
         return model.versions.get(op.type, op.newest) if self.owns(op.domain) else None
 
+    def oldest_version(self, domain: str) -> int:
+        """The oldest version of an op that a guard accepts, unless the guard says otherwise."""
+        return 0
+
     def contents(self, model: Model, path: Path) -> Mapping[Path, Content] | None:
         """What `write` would put in each file. With None, `write` is called in a scratch folder instead."""
         return None

@@ -10,15 +10,14 @@ from typing import Any
 
 from opdef.graph import Graph, MetaTensor, Node, Value, Weight, node_from_proto
 from opdef.graph.conformance import is_random
+from opdef.graph.dialect import dialect_of_domain
 from opdef.graph.meta import Array
-from opdef.registry import KINDS, ONNX, Item, Key, Kind, Op, Registry, current_registry
+from opdef.registry import KINDS, Item, Key, Kind, Op, Registry, current_registry
 from opdef.rewrite.admission import is_pure, objections
 from opdef.rewrite.constraints import ANY, KEPT, Bindings, Constraint, Context
 from opdef.rewrite.errors import GuardError
 from opdef.rewrite.verdict import Reason, Verdict
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
-
-OLDEST_OPSET = 7
 
 _NOUNS = {"inputs": "input", "outputs": "output", "attrs": "attribute"}
 
@@ -85,7 +84,8 @@ class OpCompat(Guard):
         self.ops = tuple(map(current_registry().find, [ops] if isinstance(ops, str) else ops))
         if not self.ops:
             raise GuardError("a guard needs at least one op")
-        self.since = since if since is not None else OLDEST_OPSET if self.ops[0].domain == ONNX else 0
+        domain = self.ops[0].domain
+        self.since = dialect_of_domain(domain).oldest_version(domain) if since is None else since
         self.commutes = commutes
         self._names = {(op.domain, op.type) for op in self.ops}
         self._plans: dict[tuple[Op, int | None], _Plan] = {}
