@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opdef import UnsupportedError
 from opdef.dialects import Dialect, UnaryOp, register_dialect
 from opdef.graph import Graph, MetaTensor, Model, Node, Value
 from opdef.registry import current_registry, use_registry
@@ -36,6 +37,8 @@ class Toy(Dialect):
 
     def write(self, model, path):
         graph = model.graph
+        if graph.weights:
+            raise UnsupportedError("a .toy file holds no weights")
         document = {
             "inputs": {value.name: value.meta.shape for value in graph.inputs},
             "nodes": [[n.outputs["y"][0].name, n.type, n.inputs["x"][0].name, n.attrs] for n in graph],
