@@ -78,8 +78,10 @@ def run(
     limit = runtime.MAX_ITERATIONS if max_iterations is None else max_iterations
     loaded, arrays = load(model), runtime.read_arrays(inputs) if inputs else {}
     # A crash in a child process is a message. But a user's kernels may print, or stop in a debugger.
-    options = {"isolated": device == "cpu" and not kernels, "timeout": float("inf")}
-    chosen = choose_engine(loaded, name=engine, device=device, provider=provider, **options)
+    isolated = device == "cpu" and not kernels
+    chosen = choose_engine(
+        loaded, name=engine, device=device, provider=provider, isolated=isolated, timeout=float("inf")
+    )
     with chosen.load(loaded, from_file=True, max_iterations=limit) as session:
         results = session.run(arrays)
     runtime.write_arrays(results, output)

@@ -147,9 +147,9 @@ class Session:
         try:
             yield
         except Crash as crash:
-            raise prefixed(f"{self._name}: ", crash) from None
+            raise prefixed(f"engine {self._name}: ", crash) from None
         except MemoryError as error:
-            raise Aborted(f"{self._name}: out of memory ({error})", "memory") from None
+            raise Aborted(f"engine {self._name}: out of memory ({error})", "memory") from None
 
 
 def find_engine(dialect: Dialect | str, name: str | None = None, **options: Any) -> Engine:

@@ -68,9 +68,10 @@ def latency(
     """
     model = source if isinstance(source, Model) else load(source)
     dialect = dialect_of(model)
-    chosen = find_engine(dialect, engine or dialect.oracle, **{"isolated": True} | options)
+    options.setdefault("isolated", True)
+    chosen = find_engine(dialect, engine or dialect.oracle, **options)
     if engine is None and not chosen.is_installed():
-        chosen = find_engine(dialect, **{"isolated": True} | options)
+        chosen = find_engine(dialect, **options)
     with chosen.configured(optimize=chosen.has_passes).load(model, from_file=model is not source) as session:
         return session.latency(inputs, seconds=seconds)
 

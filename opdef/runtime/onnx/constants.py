@@ -54,7 +54,7 @@ def evaluate(ours: Engine, model: Model, nodes: Sequence[Node], outputs: Sequenc
             raise UnsupportedError(f"{nodes[-1].type} {nodes[-1].label!r}: its output is not a dense tensor")
         return arrays  # type: ignore[return-value]
 
-    theirs = OnnxRuntime(**vars(ours) | {"threads": 1})
+    theirs = OnnxRuntime(**vars(ours)).configured(threads=1)
     if has_users and theirs.lacks(part):
         return run(ours)
     results = run(theirs)
