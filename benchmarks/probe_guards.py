@@ -96,7 +96,7 @@ def rms_norm(keeps_epsilon):
     @rule(scaled, fits)
     def fuse_rms_norm(m, new):
         attrs = {"epsilon": m[shifted].attr("B")} if keeps_epsilon else {}
-        return new.op("RMSNormalization", X=m[data], scale=m[scaled].input("B"), **attrs)
+        return new.op("RMSNormalization", {"X": m[data], "scale": m[scaled].input("B")}, attrs)
 
     return fuse_rms_norm
 

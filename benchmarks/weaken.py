@@ -26,9 +26,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opdef.fuzz.adapter import adapter_for
-from opdef.fuzz.case import Case, Edit, Mode
+from opdef.fuzz.case import Edit, GraphCase, Mode
 from opdef.fuzz.harness import Harness
-from opdef.fuzz.job import Job
+from opdef.fuzz.job import RunSettings
 from opdef.fuzz.onnx.encoding import encode
 from opdef.fuzz.seeds import pattern_seeds
 from opdef.fuzz.targets.base import Target, modes_of
@@ -72,7 +72,7 @@ class Weakening:
     edits: list[tuple[object, str, Any]] = dataclasses.field(default_factory=list)  # object, attribute, value
     rules: list[Rule] = dataclasses.field(default_factory=list)
     tries: Counter[Any] = dataclasses.field(default_factory=Counter)  # valid cases that it alone rewrote
-    near: list[Case] = dataclasses.field(default_factory=list)  # cases that it alone matched
+    near: list[GraphCase] = dataclasses.field(default_factory=list)  # cases that it alone matched
     verdict: str = ""
 
     @property
@@ -200,18 +200,18 @@ class Hunt:
         self.harmless = {one for one in self.weakenings if not one.row.is_missed}
         self.modes = modes_of(dialect)
         self.chance = random.Random(0)
-        job = Job(Weakened(dialect, self.rules, self.weakenings))
+        job = RunSettings(Weakened(dialect, self.rules, self.weakenings))
         self.worker = Worker(job)
         self.harness = Harness(job)  # only to build cases; the worker's own process runs them
-        self.pairs: dict[Case, list[tuple[Rule, Weakening]]] = {}
+        self.pairs: dict[GraphCase, list[tuple[Rule, Weakening]]] = {}
         every = [(rule, one) for one in self.weakenings for rule in one.rules]
         for seed in pattern_seeds(adapter_for(self.modes[0])):
-            model = self.model(start := Case(seed, self.modes[0]))
+            model = self.model(start := GraphCase(seed, self.modes[0]))
             firing = {rule for rule in self.rules if matches(rule, model)}
             self.pairs[start] = [pair for pair in every if pair[0] in firing]
             self.attack(start, [pair for pair in every if not pair[0].root.ops])
 
-    def model(self, case: Case) -> Model:
+    def model(self, case: GraphCase) -> Model:
         mutant = self.harness.mutant(case)
         model = mutant.finished()
         if mutant.encodings:
@@ -225,7 +225,7 @@ class Hunt:
         is_excused = weakening in self.harmless and weakening.tries.total() >= TRIES_IF_HARMLESS
         return not weakening.verdict and not is_excused
 
-    def attack(self, case: Case, pairs: list[tuple[Rule, Weakening]]) -> None:
+    def attack(self, case: GraphCase, pairs: list[tuple[Rule, Weakening]]) -> None:
         try:
             model = self.model(case)
         except Exception:  # not a valid graph
@@ -246,7 +246,7 @@ class Hunt:
             if count != rewrites(rule, model) and self.run(case, rule, weakening):
                 weakening.tries[place] += 1
 
-    def run(self, case: Case, rule: Rule, weakening: Weakening) -> bool:
+    def run(self, case: GraphCase, rule: Rule, weakening: Weakening) -> bool:
         """In the first format that can hold the case. False if none can."""
         number = self.rules.index(rule)
         for varied in (case._replace(mode=mode) for mode in self.modes):
@@ -272,7 +272,7 @@ class Hunt:
                     self.attack(start.plus(mutation), pairs)
                 yield
 
-    def further(self, case: Case) -> Case:
+    def further(self, case: GraphCase) -> GraphCase:
         """The rewriter undoes what changes a shape that it can see, so hiding shapes is tried often."""
         if self.chance.random() < 0.3:
             hiding = self.harness.mutations(case, HIDING_EDITS)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from opdef.errors import InputError, OpdefError, UnsupportedError
-from opdef.fuzz.case import Case, Mode, Seed
-from opdef.fuzz.job import Description, Discover, Job, Report, Try
+from opdef.fuzz.case import GraphCase, Mode, Seed
+from opdef.fuzz.job import Description, Discover, Report, RunSettings, Try
 from opdef.fuzz.ledger import Ledger
 from opdef.fuzz.plan import Plan
 from opdef.fuzz.pools import Future, Submit, dask_pool, local_pool
@@ -62,7 +62,7 @@ def probe(
     whole = _read(from_model, "model", harvest.MAX_MODEL_NODES, harvest.MAX_MODEL_BYTES)
     if not (small or whole or builtin_graphs):
         raise InputError("there are no starting graphs")
-    job = Job(target, dialect, seed, timeout)
+    job = RunSettings(target, dialect, seed, timeout)
     seconds = seconds if seconds is not None else DEFAULT_SECONDS if cases is None else math.inf
     workers = workers or min(_cores(), MAX_DEFAULT_WORKERS)
     with dask_pool(job, scheduler) if scheduler else local_pool(job, workers) as submit:
@@ -152,9 +152,12 @@ def _modes(description: Description, name: str, stored: Stored) -> tuple[Mode, .
     raise InputError(f"{name}: {description.name} does not take {stored.format} files")
 
 
-def _given(submit: Submit, description: Description, graphs: dict[str, Stored]) -> Iterator[Case]:
+def _given(submit: Submit, description: Description, graphs: dict[str, Stored]) -> Iterator[GraphCase]:
     for name, stored in graphs.items():
-        cases = [Case(Seed(name, harvest.Given(stored)), mode) for mode in _modes(description, name, stored)]
+        cases = [
+            GraphCase(Seed(name, harvest.FromFiles(stored)), mode)
+            for mode in _modes(description, name, stored)
+        ]
         try:
             submit("ask", "check", cases[0]).result()
         except OpdefError as error:
@@ -162,16 +165,16 @@ def _given(submit: Submit, description: Description, graphs: dict[str, Stored]) 
         yield from cases
 
 
-def _drawn(submit: Submit, description: Description) -> Iterator[Case]:
+def _drawn(submit: Submit, description: Description) -> Iterator[GraphCase]:
     """The seeds from the guards of a user's rules."""
     tasks = [task for _, task in description.guards if description.draws_first]
     for task, future in [(task, submit("discover", task)) for task in tasks]:
         yield from (case._replace(mode=mode) for case in future.result() for mode in task.modes)
 
 
-def _harvested(submit: Submit, description: Description, models: dict[str, Stored]) -> Iterator[Case]:
+def _harvested(submit: Submit, description: Description, models: dict[str, Stored]) -> Iterator[GraphCase]:
     for name, stored in models.items():
-        source = harvest.FromModel(name, harvest.Given(stored), is_users=True)
+        source = harvest.FromModel(name, harvest.FromFiles(stored), is_users=True)
         modes = _modes(description, name, stored)
         try:
             # The last mode runs the most passes.

@@ -125,16 +125,16 @@ class Seed:
     mutations: tuple[Mutation, ...] = ()  # these are part of the seed, so the reducer leaves them
 
 
-class Case(NamedTuple):
+class GraphCase(NamedTuple):
     seed: Seed
     mode: Mode
     mutations: tuple[Mutation, ...] = ()
 
-    def plus(self, *more: Mutation) -> Case:
+    def plus(self, *more: Mutation) -> GraphCase:
         return self._replace(mutations=self.mutations + more)
 
     @property
-    def start(self) -> Case:
+    def start(self) -> GraphCase:
         return self._replace(mutations=())
 
 
@@ -175,7 +175,7 @@ class Effect(NamedTuple):
     items: tuple[tuple[str, str], ...] = ()  # the op and item, where it changed only those of a node
 
 
-class Trial(NamedTuple):
+class TrialResult(NamedTuple):
     """The target's work on one case."""
 
     valid: bool = True  # False if the original is ill-formed or does not run

@@ -11,7 +11,7 @@ from opdef.graph import Graph, Model, Node, Value
 from opdef.graph.weights import digest
 
 
-class _Numbered:
+class _Fingerprints:
     """Values and nodes of two graphs get equal numbers from one table if they are computed alike."""
 
     def __init__(self, model: Model, table: dict[Hashable, int]) -> None:
@@ -62,7 +62,7 @@ def _frozen(setting: Any) -> Hashable:
 def effect_of(before: Model, after: Model) -> Effect | None:
     """None if the ops, their attributes, their wiring and the weights are all as they were."""
     table: dict[Hashable, int] = {}
-    old, new = _Numbered(before, table), _Numbered(after, table)
+    old, new = _Fingerprints(before, table), _Fingerprints(after, table)
     lost = Counter(old.nodes.values()) - Counter(new.nodes.values())
     if not lost and (len(old.nodes), old.outputs, old.constants) == (
         len(new.nodes),

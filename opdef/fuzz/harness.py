@@ -13,12 +13,23 @@ from opdef.equivalence.search import aimed_inputs
 from opdef.errors import OpdefError
 from opdef.fuzz import reproducer
 from opdef.fuzz.adapter import adapter_for
-from opdef.fuzz.case import Case, Edit, Effect, Mode, Mutation, Rejected, Seed, Symptom, Trial, by_place
-from opdef.fuzz.job import ORIGINAL, RESULT, TARGET, Description, Discover, Job, Reproducer, Survey
+from opdef.fuzz.case import (
+    Edit,
+    Effect,
+    GraphCase,
+    Mode,
+    Mutation,
+    Rejected,
+    Seed,
+    Symptom,
+    TrialResult,
+    by_place,
+)
+from opdef.fuzz.job import ORIGINAL, RESULT, TARGET, Description, Discover, Reproducer, RunSettings, Survey
 from opdef.fuzz.judge import failure, judge
 from opdef.fuzz.mutant import Mutant, sites
 from opdef.fuzz.mutations import GROWING, mutated, mutations
-from opdef.fuzz.oracle import Baseline, Run, Runner
+from opdef.fuzz.oracle import Baseline, LoadedModel, OracleRun
 from opdef.fuzz.plan import URGENCY
 from opdef.fuzz.reducer import SHRINKING
 from opdef.fuzz.seeds import SIMPLEST, Written, pattern_seeds
@@ -52,7 +63,7 @@ _OPS_BETWEEN_MODELS = 12
 
 
 class Harness:
-    def __init__(self, job: Job, announce: Announce = lambda stage, seconds: None) -> None:
+    def __init__(self, job: RunSettings, announce: Announce = lambda stage, seconds: None) -> None:
         self.job, self.announce = job, announce
         self.target: Target = resolve(job.target, job.dialect)
         self.target.timeout = job.timeout or self.target.timeout
@@ -63,16 +74,16 @@ class Harness:
             adapter = adapter_for(mode)
             adapter.oracle.preload()
             adapter.ops()
-            simplest = adapter.store(self.mutant(Case(SIMPLEST, mode)).finished(), mode.format)
+            simplest = adapter.store(self.mutant(GraphCase(SIMPLEST, mode)).finished(), mode.format)
         if isinstance(self.target, Function):
             self.target.settle(simplest)
 
-    def _mutant(self, case: Case) -> Mutant:
+    def _mutant(self, case: GraphCase) -> Mutant:
         if not case.mutations:
             return grown(case.seed, case.mode, self.target)
         return mutated(self.mutant(case._replace(mutations=case.mutations[:-1])), case.mutations[-1])
 
-    def _baseline(self, case: Case) -> Baseline:
+    def _baseline(self, case: GraphCase) -> Baseline:
         return Baseline(self.mutant(case), case.mode.format, self.job.seed)
 
     # Seeds
@@ -80,7 +91,7 @@ class Harness:
     def describe(self, builtin_graphs: bool) -> Description:
         """Check that the oracle works at all, and list where seeds will come from."""
         target = self.target
-        patterns: list[Case] = []
+        patterns: list[GraphCase] = []
         sources: list[Discover] = []
         guards: list[tuple[str, Discover]] = []
         try:
@@ -90,7 +101,9 @@ class Harness:
         for adapter in dict.fromkeys(map(adapter_for, target.modes)) if builtin_graphs else ():
             modes = tuple(mode for mode in target.modes if adapter_for(mode) is adapter)
             # Graph by graph, so that a short run sees every format.
-            patterns += [Case(seed, mode) for seed in pattern_seeds(adapter, target.roots) for mode in modes]
+            patterns += [
+                GraphCase(seed, mode) for seed in pattern_seeds(adapter, target.roots) for mode in modes
+            ]
             ops = [op for op in adapter.ops() if target.roots is None or op.type in target.roots]
             found: list[Source] = [FromRegistry(op.domain, op.type) for op in ops]
             for at, (name, sketch) in enumerate(adapter.models().items(), 1):
@@ -108,13 +121,13 @@ class Harness:
     def discover(self, task: Discover, fatal: Collection[str]) -> list[Seed]:
         return list(task.source.seeds(Scout(self.target, task.modes[0], self.announce, fatal)))
 
-    def check(self, case: Case) -> None:
+    def check(self, case: GraphCase) -> None:
         """Raise an OpdefError unless the case is valid."""
         self.baseline(case)
 
     # Mutations
 
-    def survey(self, case: Case, effect: Effect | None) -> Survey:
+    def survey(self, case: GraphCase, effect: Effect | None) -> Survey:
         mutant, changed = self.mutant(case), effect.changed if effect else ()
         items = {
             f"{site.node.type}.{site.name}"
@@ -126,11 +139,11 @@ class Harness:
         }
         return Survey(list(mutations(mutant)), sorted(items))
 
-    def mutations(self, case: Case, edits: Sequence[Edit] = GROWING) -> list[Mutation]:
+    def mutations(self, case: GraphCase, edits: Sequence[Edit] = GROWING) -> list[Mutation]:
         """In the order of their kinds."""
         return sorted(mutations(self.mutant(case), edits), key=lambda one: edits.index(one.edit))
 
-    def extend(self, case: Case, count: int, seed: int) -> Case:
+    def extend(self, case: GraphCase, count: int, seed: int) -> GraphCase:
         """Add mutations at random. A place is no likelier for having many values."""
         chance = random.Random(seed)
         for _ in range(count):
@@ -142,12 +155,12 @@ class Harness:
     # Trials
 
     def passes(self, mode: Mode) -> list[str]:
-        return self.target.passes(self.baseline(Case(SIMPLEST, mode)).stored, mode)
+        return self.target.passes(self.baseline(GraphCase(SIMPLEST, mode)).stored, mode)
 
-    def trace(self, case: Case, among: Sequence[str]) -> list[str]:
+    def trace(self, case: GraphCase, among: Sequence[str]) -> list[str]:
         return self.target.trace(self.baseline(case).stored, case.mode, among)
 
-    def trial(self, case: Case, skip: tuple[str, ...] = (), seconds: float | None = None) -> Trial:
+    def trial(self, case: GraphCase, skip: tuple[str, ...] = (), seconds: float | None = None) -> TrialResult:
         """`seconds` is a shorter limit for the target, for a case on which it is known to hang.
 
         An exception that is no OpdefError is a fault of ours, and is let through.
@@ -159,26 +172,28 @@ class Harness:
             if trial.symptom and not trial.evidence and not baseline.is_defined():
                 raise Rejected("it is ill-formed")
         except OpdefError as error:
-            trial = Trial(valid=False, message=str(error))
+            trial = TrialResult(valid=False, message=str(error))
         return trial._replace(message=brief(trial.message))
 
-    def _attempt(self, baseline: Baseline, case: Case, skip: tuple[str, ...], seconds: float | None) -> Trial:
+    def _attempt(
+        self, baseline: Baseline, case: GraphCase, skip: tuple[str, ...], seconds: float | None
+    ) -> TrialResult:
         mode, aims = case.mode, any(one.edit in _AIMED_AFTER for one in case.mutations) or _is_seed(case)
         target, before = self.target, None if self.target.is_engine else baseline.written
         self.announce(TARGET, seconds or target.deadline)
         try:
             result, effect, after = target.applied(baseline.stored, mode, skip, before)
         except TargetError as error:
-            return Trial(symptom=error.symptom, message=str(error), origin=error.origin)
+            return TrialResult(symptom=error.symptom, message=str(error), origin=error.origin)
         if result is None:
-            return Trial()
+            return TrialResult()
         self.announce(ORIGINAL, _ORIGINAL_SECONDS)
         runs = baseline.runs if effect else [baseline.first]
         self.announce(RESULT, seconds or max(target.timeout, _RESULT_SECONDS))
         if isinstance(result, Stored):
             try:
                 baseline.adapter.check(result)
-                result = Runner(baseline.adapter.oracle, result, after)
+                result = LoadedModel(baseline.adapter.oracle, result, after)
             except Rejected as error:
                 return failure(Symptom.DOES_NOT_LOAD, f"the result is not a valid model: {error}")._replace(
                     effect=effect
@@ -189,11 +204,11 @@ class Harness:
         if trial.evidence and target.is_engine:
             # An engine may keep data from one run to the next, but a finding must show on its own inputs.
             fresh = target.applied(baseline.stored, mode, skip).result
-            assert isinstance(fresh, Runner)
+            assert isinstance(fresh, LoadedModel)
             trial = judge(baseline, fresh, [run for run in runs if run.feeds is trial.evidence.feeds])
         return trial._replace(effect=effect)
 
-    def _aimed(self, baseline: Baseline, after: Model) -> list[Run]:
+    def _aimed(self, baseline: Baseline, after: Model) -> list[OracleRun]:
         """Runs on values from the regions that the prover leaves open, such as a far bound."""
         self.announce(ORIGINAL, _ORIGINAL_SECONDS)
         sets = islice(aimed_inputs(baseline.written, after, baseline.first.feeds, self.job.seed), AIMED_SETS)
@@ -201,10 +216,10 @@ class Harness:
         self.announce(RESULT, _RESULT_SECONDS)
         return runs
 
-    def is_defined(self, case: Case) -> bool:
+    def is_defined(self, case: GraphCase) -> bool:
         return self.baseline(case).is_defined()
 
-    def is_constant(self, case: Case) -> bool:
+    def is_constant(self, case: GraphCase) -> bool:
         """Whether the outputs are the same on all inputs, so that any rewrite would seem right."""
         first, *others = self.baseline(case).runs
         return all(
@@ -217,11 +232,11 @@ class Harness:
         """The trials to spend on shrinking a graph, and again on finding its item."""
         return 12 if self.target.is_slow else 120
 
-    def confirm(self, case: Case, trial: Trial) -> tuple[str, bool] | None:
+    def confirm(self, case: GraphCase, trial: TrialResult) -> tuple[str, bool] | None:
         return reproducer.second_opinion(self.baseline(case), trial)
 
     def reproducer(
-        self, case: Case, trial: Trial, blamed: str, opinion: tuple[str, bool] | None
+        self, case: GraphCase, trial: TrialResult, blamed: str, opinion: tuple[str, bool] | None
     ) -> Reproducer:
         baseline, result = self.baseline(case), None
         if trial.effect and not self.target.is_engine:
@@ -230,11 +245,11 @@ class Harness:
         return reproducer.files(baseline, case, trial, self.target, blamed, opinion, written)
 
 
-def _is_seed(case: Case) -> bool:
+def _is_seed(case: GraphCase) -> bool:
     return all(one.edit in SHRINKING for one in case.mutations)
 
 
-def in_sandbox(job: Job, announce: Announce) -> Any:
+def in_sandbox(job: RunSettings, announce: Announce) -> Any:
     """A harness that has its process to itself."""
     np.seterr(all="ignore")
     job.extensions.install()

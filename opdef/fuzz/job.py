@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opdef.fuzz.case import Case, Mode, Mutation, Symptom, Trial
+from opdef.fuzz.case import GraphCase, Mode, Mutation, Symptom, TrialResult
 from opdef.runtime.context import Extensions
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSettings:
     target: Any  # as the user named it, or an object that only a forked worker can have
     dialect: str | None = None
     seed: int = 0
@@ -42,7 +42,7 @@ class Description(NamedTuple):
     passes: dict[Mode, list[str]]  # those that can fire
     names_passes: bool
     is_slow: bool
-    patterns: list[Case]  # in the order to try them
+    patterns: list[GraphCase]  # in the order to try them
     sources: list[Discover]
     guards: list[tuple[str, Discover]]  # each rule's own source of seeds, with its name
     draws_first: bool
@@ -52,7 +52,7 @@ class Try(NamedTuple):
     """A task: try the target on a case."""
 
     number: int
-    case: Case
+    case: GraphCase
     survey: bool = False  # if the target fires, also list the case's mutations
     extra: int = 0  # how many mutations to add at random first
     seed: int = 0
@@ -61,7 +61,7 @@ class Try(NamedTuple):
 class Trace(NamedTuple):
     """A task: find which of these passes fire on a case."""
 
-    case: Case
+    case: GraphCase
     among: tuple[str, ...]
 
 
@@ -88,7 +88,7 @@ class Culprit(NamedTuple):
     symptom: Symptom
     pass_name: str  # empty if it fails with every pass skipped
     keys: list[Hashable]  # failures that share one are one finding
-    case: Case  # with only the mutations that the failure needs
+    case: GraphCase  # with only the mutations that the failure needs
     place: tuple[str, str, str]  # the op, node and item at fault
     message: str
     reproducer: Reproducer
@@ -101,10 +101,10 @@ class Fault(NamedTuple):
 
 class Report(NamedTuple):
     task: Task
-    case: Case | None = None  # the one that was tried, with its trial
-    trial: Trial | None = None
+    case: GraphCase | None = None  # the one that was tried, with its trial
+    trial: TrialResult | None = None
     survey: Survey | None = None
     fault: Fault | None = None
-    found: tuple[Case, ...] = ()  # for Discover
+    found: tuple[GraphCase, ...] = ()  # for Discover
     traced: tuple[str, ...] = ()  # for Trace
     error: str = ""  # an exception of opdef's own, with its traceback

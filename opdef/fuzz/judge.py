@@ -8,9 +8,9 @@ import numpy as np
 
 from opdef.difftest import noise
 from opdef.difftest.compare import TOLERANCE, Difference, Mismatch, compare, gaps, magnitudes
-from opdef.fuzz.case import Arrays, Evidence, Rejected, Symptom, Trial
+from opdef.fuzz.case import Arrays, Evidence, Rejected, Symptom, TrialResult
 from opdef.fuzz.mutant import operands, result
-from opdef.fuzz.oracle import Baseline, Run, Runner
+from opdef.fuzz.oracle import Baseline, LoadedModel, OracleRun
 from opdef.graph import Model
 from opdef.graph.conformance import is_random
 from opdef.graph.meta import Array
@@ -27,17 +27,17 @@ _VANISHING, _SATURATING = 1e-2, 40
 _FILLER = 1e30  # graphs use larger numbers as masks, which say nothing of the scale
 
 
-def failure(symptom: Symptom, message: str, evidence: Evidence | None = None) -> Trial:
+def failure(symptom: Symptom, message: str, evidence: Evidence | None = None) -> TrialResult:
     """Errors that differ only in names and numbers have one origin."""
     origin = (
         re.sub(r"""'.*?'|".*?"|\(.*?\)|\S*\d\S*""", "", message)[:160]
         if symptom.verdict == "invalid"
         else None
     )
-    return Trial(symptom=symptom, message=message, evidence=evidence, origin=origin)
+    return TrialResult(symptom=symptom, message=message, evidence=evidence, origin=origin)
 
 
-def judge(baseline: Baseline, runner: Runner, runs: Iterable[Run]) -> Trial:
+def judge(baseline: Baseline, runner: LoadedModel, runs: Iterable[OracleRun]) -> TrialResult:
     """The first fault that the target's result shows. Raises Rejected if a difference cannot be judged."""
     # Some tools turn every overridable initializer into a constant, and say so by dropping the input.
     frozen = {value.name for value in baseline.model.graph.inputs if value.overridable} - {
@@ -50,10 +50,10 @@ def judge(baseline: Baseline, runner: Runner, runs: Iterable[Run]) -> Trial:
             and baseline.is_defined(run)
         ):
             return fault
-    return Trial()
+    return TrialResult()
 
 
-def _fault(baseline: Baseline, run: Run, runner: Runner) -> Trial | None:
+def _fault(baseline: Baseline, run: OracleRun, runner: LoadedModel) -> TrialResult | None:
     try:
         outputs = runner.run(run.feeds)
     except Rejected as error:
@@ -82,7 +82,7 @@ def _fault(baseline: Baseline, run: Run, runner: Runner) -> Trial | None:
     return None
 
 
-def _draws(runner: Runner, feeds: Arrays, name: str, count: int) -> set[object]:
+def _draws(runner: LoadedModel, feeds: Arrays, name: str, count: int) -> set[object]:
     return {_content(runner.run(feeds)[name]) for _ in range(count)}
 
 
@@ -91,7 +91,7 @@ def _content(array: Array) -> object:
 
 
 def _beyond_rounding(
-    baseline: Baseline, run: Run, name: str, actual: Array
+    baseline: Baseline, run: OracleRun, name: str, actual: Array
 ) -> tuple[Difference, float] | None:
     """The difference, with the error that rounding explains at its worst element."""
     expected = run.outputs[name]

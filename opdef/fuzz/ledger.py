@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opdef.files import write_files
-from opdef.fuzz.case import Case, Edit, Trial
+from opdef.fuzz.case import Edit, GraphCase, TrialResult
 from opdef.fuzz.job import Culprit, Description, Fault, Report, Try
 from opdef.fuzz.results import INPUTS, ISSUE, RESULT, SCRIPT, Finding, ProbeResult
 
@@ -28,8 +28,8 @@ class Ledger:
         self._by_signature: dict[Hashable, Finding] = {}
         self._by_key: dict[Hashable, Finding] = {}
         self._items: set[str] = set()
-        self._tried: set[Case] = set()
-        self._fired_on: set[Case] = set()
+        self._tried: set[GraphCase] = set()
+        self._fired_on: set[GraphCase] = set()
         self._varied: Counter[str] = Counter()
         self._varied_firing: set[str] = set()
 
@@ -51,7 +51,7 @@ class Ledger:
             elif report.trial.symptom:
                 result.unrepeatable += 1
 
-    def _count(self, case: Case, trial: Trial) -> None:
+    def _count(self, case: GraphCase, trial: TrialResult) -> None:
         result = self.result
         result.valid += 1
         self._tried.add(case.start)

@@ -19,7 +19,7 @@ from opdef.runtime.engine import Engine
 MAX_ITERATIONS = 1000  # a mutation can make a loop endless
 
 
-class Runner:
+class LoadedModel:
     """Files loaded in an engine. Whatever the engine refuses raises Rejected.
 
     `model` is what they hold, if it is at hand, which spares reading them.
@@ -51,7 +51,7 @@ class Runner:
             raise Rejected(str(error).removeprefix(f"{self._path}: ")) from None
 
 
-class Run(NamedTuple):
+class OracleRun(NamedTuple):
     feeds: Arrays
     outputs: Arrays
 
@@ -65,12 +65,12 @@ class Baseline:
         if not self.model.graph.outputs:
             raise Rejected("the graph has no outputs")
         plain = self.adapter.store(self.model, format)
-        self.runner = Runner(self.adapter.oracle, plain, self.model)
+        self.runner = LoadedModel(self.adapter.oracle, plain, self.model)
         self._sets = input_sets(mutant, self.model, seed)
         self.first = self._first_run()
         self.stored = self.adapter.encode(plain, mutant, self.first.outputs)
         if mutant.encodings:
-            self.runner = Runner(self.adapter.oracle, self.stored, self.written)
+            self.runner = LoadedModel(self.adapter.oracle, self.stored, self.written)
             self.first = self._run(self.first.feeds)
 
     @cached_property
@@ -79,10 +79,10 @@ class Baseline:
         return self.stored.load()
 
     @cached_property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[OracleRun]:
         return [self.first, *filter(None, map(self.run, self._sets))]
 
-    def run(self, feeds: Arrays) -> Run | None:
+    def run(self, feeds: Arrays) -> OracleRun | None:
         """None if the graph cannot take these inputs, or then belies the shapes that it declares."""
         with suppress(Rejected):
             run = self._run(feeds)
@@ -92,23 +92,23 @@ class Baseline:
         return None
 
     def run_variant(self, model: Model, feeds: Arrays) -> Arrays:
-        outputs = Runner(self.adapter.oracle, self.adapter.store(model, self.format), model).run(feeds)
+        outputs = LoadedModel(self.adapter.oracle, self.adapter.store(model, self.format), model).run(feeds)
         return dict(zip(model.output_names, outputs.values(), strict=True))
 
-    def is_defined(self, run: Run | None = None) -> bool:
+    def is_defined(self, run: OracleRun | None = None) -> bool:
         return self.adapter.is_defined(self.stored, *run or self.first)
 
     def is_telling(self) -> bool:
         """Whether some run gives finite numbers, so that a wrong result could show."""
 
-        def is_finite(run: Run) -> bool:
+        def is_finite(run: OracleRun) -> bool:
             return all(
                 one.size and (one.dtype.kind != "f" or np.isfinite(one).all()) for one in run.outputs.values()
             )
 
         return is_finite(self.first) or any(map(is_finite, self.runs))
 
-    def _first_run(self) -> Run:
+    def _first_run(self) -> OracleRun:
         failures = []
         for feeds in self._sets:
             try:
@@ -119,9 +119,9 @@ class Baseline:
                     break
         raise failures[0]
 
-    def _run(self, feeds: Arrays) -> Run:
+    def _run(self, feeds: Arrays) -> OracleRun:
         feeds = self.runner.taken(self.adapter.encoded_feeds(feeds) if self.mutant.encodings else feeds)
         outputs = self.runner.run(feeds)
         if not all(isinstance(array, np.ndarray) for array in outputs.values()):
             raise Rejected("an output is not a tensor")
-        return Run(feeds, outputs)
+        return OracleRun(feeds, outputs)

@@ -9,7 +9,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from opdef.fuzz.case import Case, Edit, Mutation, Symptom, Trial, by_place
+from opdef.fuzz.case import Edit, GraphCase, Mutation, Symptom, TrialResult, by_place
 from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 
 # Shares of the tasks, among the kinds that have one to give.
@@ -32,20 +32,24 @@ ENOUGH_SEEDS = 40  # waiting to be tried, past which no more are looked for
 
 
 class Plan:
-    def __init__(self, description: Description, first: Sequence[Case], seed: int) -> None:
+    def __init__(self, description: Description, first: Sequence[GraphCase], seed: int) -> None:
         """`first` are the seeds that the user gave, or that are sure to matter."""
         self._description, self._chance = description, random.Random(seed)
         self._numbers = itertools.count()
-        self._first, self._patterns, self._found = deque(first), deque(description.patterns), deque[Case]()
+        self._first, self._patterns, self._found = (
+            deque(first),
+            deque(description.patterns),
+            deque[GraphCase](),
+        )
         self._sources = deque(description.sources)
         self._reserve = [] if description.draws_first else list(description.guards)
         self._traces: deque[Trace] = deque()
-        self._firing: list[tuple[float, int, Case]] = []  # a heap of single mutations, by rank
-        self._idle: list[Case] = []
-        self._parents: dict[Case, list[Case]] = {}
-        self._other_modes: dict[Case, list[Case]] = {}
+        self._firing: list[tuple[float, int, GraphCase]] = []  # a heap of single mutations, by rank
+        self._idle: list[GraphCase] = []
+        self._parents: dict[GraphCase, list[GraphCase]] = {}
+        self._other_modes: dict[GraphCase, list[GraphCase]] = {}
         self._queued: Counter[Hashable] = Counter()
-        self._promotions: Counter[Case] = Counter()
+        self._promotions: Counter[GraphCase] = Counter()
         self._effects: set[Hashable] = set()
         self._seen_passes: set[str] = set()
 
@@ -67,11 +71,13 @@ class Plan:
         if self._reserve and not self._patterns:  # rules that no pattern woke get seeds from their guards
             self._sources.extendleft(task for name, task in self._reserve if name not in self._seen_passes)
             self._reserve = []
+        # A rule's guards give seeds that are sure to matter, so their mutations come before other seeds.
+        haste = 0.1 if self._description.draws_first and self._firing and not self._first else 1
         kinds: list[tuple[Callable[[], Task], float, object]] = [
-            (self._seed, SEEDS, self._first or self._patterns or self._found),
+            (self._seed, SEEDS * haste, self._first or self._patterns or self._found),
             (
                 self._sources.popleft,
-                SOURCES,
+                SOURCES * haste,
                 self._sources and len(self._found) < ENOUGH_SEEDS and not self._first,
             ),
             (lambda: self._try(heapq.heappop(self._firing)[2]), FIRING, self._firing),
@@ -81,7 +87,7 @@ class Plan:
         shares = [share * bool(is_ready) for _, share, is_ready in kinds]
         return self._chance.choices(kinds, shares)[0][0]() if any(shares) else None
 
-    def _try(self, case: Case, *, survey: bool = False, extra: int = 0) -> Try:
+    def _try(self, case: GraphCase, *, survey: bool = False, extra: int = 0) -> Try:
         return Try(next(self._numbers), case, survey, extra, self._chance.getrandbits(32) if extra else 0)
 
     def _seed(self) -> Try:
@@ -119,7 +125,7 @@ class Plan:
         if trial.passed:
             self._adopt(case, is_new)
 
-    def _add_seeds(self, cases: Iterable[Case], task: Discover) -> None:
+    def _add_seeds(self, cases: Iterable[GraphCase], task: Discover) -> None:
         """Each is tried in one mode, and in the others if the target fires."""
         for case in cases:
             first, *others = (
@@ -128,7 +134,7 @@ class Plan:
             self._found.append(first)
             self._other_modes[first] = others
 
-    def _adopt(self, case: Case, is_new: bool) -> None:
+    def _adopt(self, case: GraphCase, is_new: bool) -> None:
         """Keep a case on which the target was right, to mutate it further."""
         start = case.start
         is_promising = is_new or start not in self._parents
@@ -139,7 +145,7 @@ class Plan:
         if len(parents) < MAX_PARENTS and len(case.mutations) <= 2:
             parents.append(case)
 
-    def _queue(self, case: Case, trial: Trial, mutations: Sequence[Mutation]) -> None:
+    def _queue(self, case: GraphCase, trial: TrialResult, mutations: Sequence[Mutation]) -> None:
         """Rank them so that each place and kind has an early turn, however many values it has."""
         if trial.symptom is Symptom.HUNG:
             return  # its mutants would mostly hang too, and each would cost the whole timeout

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from opdef.errors import InputError, require
-from opdef.fuzz.job import Job
+from opdef.fuzz.job import RunSettings
 from opdef.fuzz.worker import Worker
 
 CONNECT_SECONDS = 15
@@ -27,7 +27,7 @@ class Submit(Protocol):
 
 
 @contextmanager
-def local_pool(job: Job, workers: int) -> Iterator[Submit]:
+def local_pool(job: RunSettings, workers: int) -> Iterator[Submit]:
     free: SimpleQueue[Worker] = SimpleQueue()
 
     def work(method: str, *arguments: Any) -> Any:
@@ -48,7 +48,7 @@ def local_pool(job: Job, workers: int) -> Iterator[Submit]:
 
 
 @contextmanager
-def dask_pool(job: Job, address: str) -> Iterator[Submit]:
+def dask_pool(job: RunSettings, address: str) -> Iterator[Submit]:
     """The scheduler runs a lost worker's tasks again elsewhere."""
     distributed = require("distributed", '"dask[distributed]"')
     run = uuid.uuid4().hex
@@ -76,7 +76,7 @@ _lock = threading.Lock()
 
 
 class _Call:
-    def __init__(self, run: str, job: Job, method: str, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, run: str, job: RunSettings, method: str, arguments: tuple[Any, ...]) -> None:
         self.run, self.job, self.method, self.arguments = run, job, method, arguments
 
     def __call__(self) -> Any:

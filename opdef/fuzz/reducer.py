@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from opdef.fuzz.case import Case, Edit, Mutation, Symptom, Trial
+from opdef.fuzz.case import Edit, GraphCase, Mutation, Symptom, TrialResult
 from opdef.fuzz.job import Culprit, Fault
 from opdef.runtime.engine import guilty_pass
 from opdef.runtime.errors import Crash
@@ -23,7 +23,7 @@ _OPERANDS = {"A", "B", "X", "Y"}  # a fault on one side of a binary op is most o
 
 
 class Reducer:
-    def __init__(self, worker: Worker, case: Case, first: Trial) -> None:
+    def __init__(self, worker: Worker, case: GraphCase, first: TrialResult) -> None:
         self._worker, self._first = worker, first
         self._case = self._essential(case)
         self._passes = worker.passes(case.mode)
@@ -58,19 +58,19 @@ class Reducer:
             signature, Culprit(symptom, self._blamed, keys, self._case, place, replay.message, files)
         )
 
-    def _fails(self, case: Case, skip: Sequence[str] = ()) -> bool:
+    def _fails(self, case: GraphCase, skip: Sequence[str] = ()) -> bool:
         # Blaming a pass would otherwise wait out a hang many times.
         seconds = [_BLAME_SECONDS] if skip and self._first.symptom is Symptom.HUNG else []
         return self._worker.trial(case, tuple(skip), *seconds).symptom is self._first.symptom
 
-    def _essential(self, case: Case) -> Case:
+    def _essential(self, case: GraphCase) -> GraphCase:
         for at in reversed(range(len(case.mutations))):
             fewer = case._replace(mutations=case.mutations[:at] + case.mutations[at + 1 :])
             if self._fails(fewer):
                 return self._essential(fewer)
         return case
 
-    def _fails_alike(self, case: Case) -> bool:
+    def _fails_alike(self, case: GraphCase) -> bool:
         """By the same pass and mutation, so that shrinking does not slip into another fault."""
         after = self._passes.index(self._blamed) + 1 if self._blamed else 0
         if not (self._fails(case) and self._fails(case, self._passes[after:])):
@@ -80,7 +80,7 @@ class Reducer:
         innocent = case._replace(mutations=tuple(one for one in case.mutations if one != self._guilty))
         return not (self._guilty and self._guilty.item and self._fails(innocent))
 
-    def _shrunk(self) -> Case:
+    def _shrunk(self) -> GraphCase:
         case, budget = self._case, self._worker.ask("patience")
         useless: set[Mutation] = set()
         while budget > 0:
@@ -95,7 +95,7 @@ class Reducer:
                 break
         return case
 
-    def _cure(self, case: Case, failure: Trial) -> Mutation | None:
+    def _cure(self, case: GraphCase, failure: TrialResult) -> Mutation | None:
         """A change to one item, after which the target makes the same rewrite and is right."""
         if failure.symptom in (Symptom.HUNG, Symptom.RANDOMNESS_LOST):
             return None
@@ -108,14 +108,14 @@ class Reducer:
                     return setting
         return None
 
-    def _place(self, trial: Trial, guilty: Mutation | None) -> tuple[str, str, str]:
+    def _place(self, trial: TrialResult, guilty: Mutation | None) -> tuple[str, str, str]:
         """The op, node and item at fault. A target that changed one item and nothing else has named it."""
         if not self._passes and trial.effect and len(trial.effect.items) == 1:
             [(op, item)] = trial.effect.items
             return op, guilty.node if guilty and guilty.op == op else "", item
         return (guilty.op, guilty.node, guilty.item) if guilty else ("", "", "")
 
-    def _keys(self, trial: Trial, place: tuple[str, str, str]) -> list[Hashable]:
+    def _keys(self, trial: TrialResult, place: tuple[str, str, str]) -> list[Hashable]:
         """What tells this fault from the other faults of its pass, the most telling first."""
         op, _, item = place
         edit = self._guilty.edit if self._guilty else None

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from opdef.difftest.compare import compare
-from opdef.fuzz.case import Arrays, Case, Evidence, Symptom, Trial
+from opdef.fuzz.case import Arrays, Evidence, GraphCase, Symptom, TrialResult
 from opdef.fuzz.job import Reproducer
 from opdef.fuzz.judge import LEAST_TOLERANCE
 from opdef.fuzz.mutant import operands, result
@@ -54,7 +54,7 @@ _TEMPLATES.filters |= {
 }
 
 
-def second_opinion(baseline: Baseline, trial: Trial) -> tuple[str, bool] | None:
+def second_opinion(baseline: Baseline, trial: TrialResult) -> tuple[str, bool] | None:
     """The name of another implementation, and whether it sides with the oracle."""
     evidence = trial.evidence or Evidence(baseline.first.feeds)
     run = baseline.run(evidence.feeds) or baseline.first
@@ -75,8 +75,8 @@ def second_opinion(baseline: Baseline, trial: Trial) -> tuple[str, bool] | None:
 
 def files(
     baseline: Baseline,
-    case: Case,
-    trial: Trial,
+    case: GraphCase,
+    trial: TrialResult,
     target: Target,
     blamed: str,
     opinion: tuple[str, bool] | None,
@@ -140,7 +140,7 @@ def _npz(arrays: Arrays) -> bytes:
         return Path(folder, INPUTS).read_bytes()
 
 
-def _versions(baseline: Baseline, case: Case, target: Target) -> Iterator[str]:
+def _versions(baseline: Baseline, case: GraphCase, target: Target) -> Iterator[str]:
     yield f"{target.name} {target.version}".strip() + f", with {case.mode.provider}" * bool(
         case.mode.provider
     )

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 from typing import Any
 
 from opdef.errors import InputError, OpdefError
-from opdef.fuzz.case import Case, Mode, Symptom, Trial
-from opdef.fuzz.job import ORIGINAL, TARGET, Discover, Job, Report, Task, Trace, Try
+from opdef.fuzz.case import GraphCase, Mode, Symptom, TrialResult
+from opdef.fuzz.job import ORIGINAL, TARGET, Discover, Report, RunSettings, Task, Trace, Try
 from opdef.fuzz.reducer import Reducer
 from opdef.runtime.errors import Crash, HarnessError
 from opdef.runtime.sandbox import Announce, Sandbox
@@ -16,7 +16,7 @@ MAX_DEATHS = 8  # in the search of one source
 
 
 class Worker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RunSettings) -> None:
         self.sandbox = Sandbox(partial(_harness, job), forked=not isinstance(job.target, str))
         self.trial = lru_cache(4096)(self.fresh_trial)
         self.passes = lru_cache(None)(self._passes)
@@ -28,24 +28,28 @@ class Worker:
     def work(self, tasks: Sequence[Task]) -> list[Report]:
         return [self._report(task) for task in tasks]
 
-    def discover(self, task: Discover) -> tuple[Case, ...]:
+    def discover(self, task: Discover) -> tuple[GraphCase, ...]:
         fatal: list[str] = []
         while len(fatal) < MAX_DEATHS:
             try:
-                return tuple(Case(seed, task.modes[0]) for seed in self.ask("discover", task, fatal))
+                return tuple(GraphCase(seed, task.modes[0]) for seed in self.ask("discover", task, fatal))
             except Crash as crash:
                 fatal.append(crash.stage)
         raise InputError(f"the target or the oracle crashed or hung on {MAX_DEATHS} parts of it")
 
-    def fresh_trial(self, case: Case, skip: tuple[str, ...], seconds: float | None = None) -> Trial:
+    def fresh_trial(
+        self, case: GraphCase, skip: tuple[str, ...], seconds: float | None = None
+    ) -> TrialResult:
         try:
-            trial: Trial = self.ask("trial", case, skip, seconds)
+            trial: TrialResult = self.ask("trial", case, skip, seconds)
         except Crash as crash:
             if crash.stage == ORIGINAL or not self.ask("is_defined", case):
-                return Trial(valid=False, message=str(crash))
+                return TrialResult(valid=False, message=str(crash))
             if crash.timed_out or crash.stage == TARGET:
-                return Trial(symptom=Symptom.HUNG if crash.timed_out else Symptom.DIED, message=str(crash))
-            return Trial(symptom=Symptom.DOES_NOT_RUN, message=f"the result does not run: {crash}")
+                return TrialResult(
+                    symptom=Symptom.HUNG if crash.timed_out else Symptom.DIED, message=str(crash)
+                )
+            return TrialResult(symptom=Symptom.DOES_NOT_RUN, message=f"the result does not run: {crash}")
         return trial
 
     def _passes(self, mode: Mode) -> list[str]:
@@ -64,7 +68,7 @@ class Worker:
             if not self.sandbox.is_open:
                 raise
             if isinstance(task, Try):  # a mutation on the way to it left no valid graph
-                return Report(task, task.case, Trial(valid=False, message=str(error)))
+                return Report(task, task.case, TrialResult(valid=False, message=str(error)))
             return Report(task)
 
     def _try(self, task: Try) -> Report:
@@ -75,7 +79,7 @@ class Worker:
         return Report(task, case, trial._replace(evidence=None), survey, fault)
 
 
-def _harness(job: Job, announce: Announce) -> object:
+def _harness(job: RunSettings, announce: Announce) -> object:
     from opdef.fuzz.harness import in_sandbox  # only a sandbox needs all that it imports
 
     return in_sandbox(job, announce)

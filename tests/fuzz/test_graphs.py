@@ -5,11 +5,11 @@ import pytest
 
 import opdef
 from opdef.fuzz.adapter import adapter_for
-from opdef.fuzz.case import Case, Edit, Mode, Mutation, Seed
+from opdef.fuzz.case import Edit, GraphCase, Mode, Mutation, Seed
 from opdef.fuzz.harness import Harness
-from opdef.fuzz.job import Discover, Job
+from opdef.fuzz.job import Discover, RunSettings
 from opdef.fuzz.seeds import Written
-from opdef.fuzz.seeds.harvest import Given
+from opdef.fuzz.seeds.harvest import FromFiles
 from opdef.fuzz.seeds.search import FromRegistry
 from opdef.fuzz.stored import Stored
 from opdef.runtime.engine import find_engine
@@ -25,18 +25,18 @@ def harness():
         patch.setattr(type(adapter), "oracle", find_engine("paddle"))
         for name in ("oracle", "_in_paddle", "_runnable"):
             vars(adapter).pop(name, None)
-        yield Harness(Job("opdef"))
+        yield Harness(RunSettings("opdef"))
         for name in ("_in_paddle", "_runnable"):
             vars(adapter).pop(name, None)
 
 
 def written(name, *mutations, mode=ONNX):
-    return Case(Seed(name, Written(name)), mode, mutations)
+    return GraphCase(Seed(name, Written(name)), mode, mutations)
 
 
 def given(text):
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> g {text}')
-    return Case(Seed(text, Given(Stored.of(opdef.load(model)))), ONNX)
+    return GraphCase(Seed(text, FromFiles(Stored.of(opdef.load(model)))), ONNX)
 
 
 def valid_mutants(harness, case, *edits):
@@ -141,5 +141,5 @@ def test_a_loop_body_is_mutated(harness):
 def test_an_op_gets_seeds_that_spell_out_its_attributes(harness, domain, op, attribute):
     mode = Mode("pdmodel") if domain == "paddle" else ONNX
     seeds = harness.discover(Discover(FromRegistry(domain, op), (mode,)), ())
-    nodes = [node for seed in seeds for node in harness.baseline(Case(seed, mode)).model.graph]
+    nodes = [node for seed in seeds for node in harness.baseline(GraphCase(seed, mode)).model.graph]
     assert any(node.type == op and attribute in node.attrs for node in nodes)

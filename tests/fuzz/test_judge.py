@@ -4,10 +4,10 @@ import onnx
 import pytest
 
 import opdef
-from opdef.fuzz.case import Case, Mode, Seed
+from opdef.fuzz.case import GraphCase, Mode, Seed
 from opdef.fuzz.harness import Harness
-from opdef.fuzz.job import Job
-from opdef.fuzz.seeds.harvest import Given
+from opdef.fuzz.job import RunSettings
+from opdef.fuzz.seeds.harvest import FromFiles
 from opdef.fuzz.stored import Stored
 
 
@@ -16,8 +16,8 @@ def model(body, head="(float[8,8] x) => (float[8,8] y)"):
 
 
 def verdict(before, after):
-    seed = Seed("g", Given(Stored.of(opdef.load(before))))
-    trial = Harness(Job(lambda _: after)).trial(Case(seed, Mode("onnx")))
+    seed = Seed("g", FromFiles(Stored.of(opdef.load(before))))
+    trial = Harness(RunSettings(lambda _: after)).trial(GraphCase(seed, Mode("onnx")))
     assert trial.valid, trial.message
     return trial.symptom.verdict if trial.symptom else "passed"
 

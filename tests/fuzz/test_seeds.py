@@ -83,7 +83,7 @@ def test_a_layer_reaches_the_workers(tmp_path):
         "from opdef.rewrite import ANY, OpCompat, rule\n"
         "@rule(OpCompat('Elu', inputs={'X': ANY}, outputs={'Y': ANY}))\n"
         "def to_relu(m, new):\n"
-        "    return new.op('Relu', X=m.root.input('X'))\n"
+        "    return new.op('Relu', {'X': m.root.input('X')})\n"
     )
     arguments = [
         "probe",

@@ -34,7 +34,7 @@ def weight_bytes(model: Model) -> int:
 
 
 @dataclass(frozen=True)
-class Given:
+class FromFiles:
     """A graph as its files. Without `examples`, its inputs are generated."""
 
     stored: Stored
@@ -42,7 +42,7 @@ class Given:
     held: Sequence[bool] = ()
 
     @classmethod
-    def of(cls, mutant: Mutant, format: str) -> "Given":
+    def of(cls, mutant: Mutant, format: str) -> "FromFiles":
         names = [value.name for value in mutant.model.graph.inputs]
         stored = mutant.adapter.store(mutant.finished(), format)
         return cls(stored, [mutant.examples[name] for name in names], [name in mutant.held for name in names])
@@ -91,7 +91,7 @@ class FromModel(Source):
         if self.is_users and not regions:
             raise InputError("no region that the target changes could be cut out and made small enough")
         for feature, region in regions.items():
-            yield Seed(f"{self.name} around {feature}", Given.of(region, scout.mode.format))
+            yield Seed(f"{self.name} around {feature}", FromFiles.of(region, scout.mode.format))
 
 
 def _has(scout: Scout, feature: str, make: Callable[[], Mutant]) -> bool:

@@ -11,7 +11,7 @@ from opdef.fuzz.adapter import adapter_of
 from opdef.fuzz.case import Effect, Mode, Symptom
 from opdef.fuzz.effects import effect_of
 from opdef.fuzz.mutant import Mutant
-from opdef.fuzz.oracle import Runner
+from opdef.fuzz.oracle import LoadedModel
 from opdef.fuzz.seeds.drawing import Template
 from opdef.fuzz.stored import Stored
 from opdef.graph import Model
@@ -25,7 +25,7 @@ def modes_of(dialect: str | None) -> tuple[Mode, ...]:
 
 
 class Applied(NamedTuple):
-    result: Stored | Runner | None  # a new model, an engine that has loaded the old one, or no change
+    result: Stored | LoadedModel | None  # a new model, an engine that has loaded the old one, or no change
     effect: Effect | None = None
     model: Model | None = None  # what the new files hold
 
@@ -72,7 +72,7 @@ class Target:
 
     def apply(
         self, stored: Stored, mode: Mode, skip: Collection[str]
-    ) -> tuple[Stored | Runner, tuple[str, ...]]:
+    ) -> tuple[Stored | LoadedModel, tuple[str, ...]]:
         """The result, and the passes that fired where it can tell. Whatever this raises is blamed on it."""
         raise NotImplementedError
 
@@ -132,7 +132,7 @@ class Target:
 
     def _guarded(
         self, stored: Stored, mode: Mode, skip: Collection[str]
-    ) -> tuple[Stored | Runner, tuple[str, ...]]:
+    ) -> tuple[Stored | LoadedModel, tuple[str, ...]]:
         try:
             return self.apply(stored, mode, skip)
         except TargetError:

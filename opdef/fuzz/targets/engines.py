@@ -5,7 +5,7 @@ from collections.abc import Collection
 from importlib import import_module
 
 from opdef.fuzz.case import Mode, Rejected
-from opdef.fuzz.oracle import Runner
+from opdef.fuzz.oracle import LoadedModel
 from opdef.fuzz.stored import Stored
 from opdef.fuzz.targets.base import Target, TargetError, modes_of
 from opdef.runtime.engine import find_engine
@@ -27,10 +27,10 @@ class EnginePasses(Target):
     def passes(self, stored: Stored, mode: Mode) -> list[str]:
         return list(self.apply(stored, mode, ())[0].session.passes)
 
-    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[Runner, tuple[str, ...]]:
+    def apply(self, stored: Stored, mode: Mode, skip: Collection[str]) -> tuple[LoadedModel, tuple[str, ...]]:
         provider = mode.provider or self.usual_provider
         try:
-            runner = Runner(self._engine.configured(skip=tuple(skip), provider=provider), stored)
+            runner = LoadedModel(self._engine.configured(skip=tuple(skip), provider=provider), stored)
         except Rejected as error:
             raise TargetError(str(error), origin=re.sub(r"'.*?'|\S*\d\S*", "", str(error))[:80]) from None
         return runner, tuple(runner.session.fired)
