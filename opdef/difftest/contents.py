@@ -56,6 +56,8 @@ def _integers(
         if not style.ordinary:  # the first and the last row of a table are the likeliest to be wrong
             data.flat[:2] = legal[::-1][: min(count, 2)] or 0
         return data
+    if needs.is_axis:
+        return np.arange(count).reshape(shape)
     if needs.is_length:
         data = random.integers(1, max(context.length, 1) + 1, shape)
         data.flat[:1] = context.length
@@ -63,7 +65,7 @@ def _integers(
     if needs.is_mask or context.cautious:
         return _mask(shape, style, random)
     if needs.is_setting:
-        return np.arange(count).reshape(shape)
+        return random.integers(1, 5, shape)
     is_list = len(shape) < 2 and count <= 8  # it may well be a shape or a count
     return draw(shape, dtype, LARGE if style is WIDE and is_list else style, random)
 
@@ -80,7 +82,7 @@ def _mask(shape: tuple[int, ...], style: Style, random: np.random.Generator) -> 
 
 
 def _mixed(usual: Any, other: Any, share: float, random: np.random.Generator) -> Array:
-    return np.where(random.random(np.shape(usual)) < share, other, usual).astype(np.asarray(other).dtype)
+    return np.asarray(np.where(random.random(np.shape(usual)) < share, other, usual), other.dtype)
 
 
 def overridden(default: Array, risky: bool, random: np.random.Generator) -> Array | None:

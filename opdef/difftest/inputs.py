@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
@@ -36,9 +37,10 @@ from opdef.difftest.draws import (
 from opdef.difftest.needs import needs_of
 from opdef.difftest.relations import Relations
 from opdef.difftest.solver import Assignment, Solver
+from opdef.difftest.wishes import FALLBACKS, USUAL, Wish, edges, wished
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph import Model, Value
-from opdef.infermeta.polynomial import Atom, as_atom, evaluate, symbols
+from opdef.infermeta.polynomial import as_atom, evaluate, symbols
 
 __all__ = ["STYLES", "InputGenerator", "InputSet", "Style", "draw"]
 
@@ -50,8 +52,6 @@ SizeKey = str | tuple[str, int]
 
 _BATCHES = {MIXED: 2, NEGATIVE: 1, POSITIVE: 3, SMALL: 1, LARGE: 1}
 _OVERRIDING = (NEGATIVE, SMALL, LARGE)  # the styles in which inputs that have a default get other values
-_LONG, _FAIRLY_LONG = 260, 70  # past the usual limits of 256, and of 64
-_MOST_EMPTY_SETS = 4
 
 
 class InputSet(NamedTuple):
@@ -59,18 +59,6 @@ class InputSet(NamedTuple):
     arrays: dict[str, Any]  # a list of arrays for a sequence; an optional input may be left out
     ordinary: bool  # whether the model should be expected to take it
     sizes: dict[str, int]  # the dynamic sizes, by name
-
-
-class _Wish(NamedTuple):
-    """Sizes to start from, taken in turn. The solver moves them as the model demands."""
-
-    image: tuple[int, ...]  # for inputs of rank 4 or more
-    other: tuple[int, ...]
-
-
-_USUAL = _Wish((32, 64), (6, 8, 4, 10))
-_ODD = _Wish((35, 45, 37, 41), (7, 11, 5, 9, 13))  # even sizes hide how an op rounds
-_FALLBACKS = (_Wish((64,), (8,)), _Wish((224,), (128,)))
 
 
 class InputGenerator:
@@ -84,7 +72,7 @@ class InputGenerator:
         shapes: Mapping[str, Sequence[int]] | None = None,
         dims: Mapping[str, Sequence[int] | int] | None = None,
     ) -> None:
-        self._seed, self._wish, self._cautious = seed, _USUAL, False
+        self._seed, self._wish, self._cautious = seed, USUAL, False
         self._relations = relations = Relations(model.inlined(), shapes or {})
         self._needs = {value: needs_of(value, relations) for value in relations.shapes}
         self._dims = [self._pins(choice) for choice in _choices(dims or {})]
@@ -104,9 +92,10 @@ class InputGenerator:
             for more in (self._dims if like is not None and first else others) if style is MIXED else ():
                 yield self._ordinary(style, f"inputs with {self._describe(more)}", batch, more, None)
         for style in (WIDE, WHOLE, FLAT) if self._relations.shapes else ():
-            yield self._ordinary(style, f"{style.name} inputs".replace("rows inputs", "rows"), 2, pins, like)
-        seen = [self._fit(MIXED, self._wishes(self._wish, 2), first, self._relations.roomy)]
-        for title, wishes, pinned, solver in self._edge_sizes(first):
+            yield self._ordinary(style, style.name + " inputs" * (style is not FLAT), 2, pins, like)
+        usual = self._wishes(self._wish, 2)
+        seen = [self._fit(MIXED, usual, first, self._relations.roomy)]
+        for title, wishes, pinned, solver in edges(self._relations, usual, first):
             found = self._fit(MIXED, wishes, first | pinned, solver)
             if found is not None and found not in seen:
                 seen.append(found)
@@ -118,7 +107,7 @@ class InputGenerator:
         None if the model cannot take them, or not within the memory budget.
         """
         if isinstance(sizes, int):
-            wishes, pins = self._wishes(_Wish((sizes,), (sizes,)), 1), self._dims[0]
+            wishes, pins = self._wishes(Wish((sizes,), (sizes,)), 1), self._dims[0]
         else:
             try:
                 wishes, pins = self._wishes(self._wish, 1), self._dims[0] | self._pins(sizes)
@@ -132,7 +121,7 @@ class InputGenerator:
 
     def fallbacks(self) -> Iterator[InputGenerator]:
         """Generators to try when no ordinary set runs: equal and larger sizes, and integers of 0 and 1."""
-        for wish in _FALLBACKS if self._relations.free else _FALLBACKS[:1]:
+        for wish in FALLBACKS if self._relations.free else FALLBACKS[:1]:
             other = copy.copy(self)
             other._wish, other._cautious = wish, True
             yield other
@@ -157,7 +146,7 @@ class InputGenerator:
         return (low, high) if low <= high else (0, 0)
 
     def _pins(self, sizes: Mapping[Any, int]) -> Assignment:
-        pins = {}
+        pins: Assignment = {}
         for key, number in sizes.items():
             size = self._relations.find(key)
             if not isinstance(number, Integral) or number < 0:
@@ -169,7 +158,7 @@ class InputGenerator:
         return pins
 
     def _sizes_of(self, arrays: Mapping[str, Any]) -> Assignment:
-        pins = {}
+        pins: Assignment = {}
         for value, shape in self._relations.shapes.items():
             given = getattr(arrays.get(value.name), "shape", ())
             pins |= {atom: n for size, n in zip(shape, given, strict=False) if (atom := as_atom(size))}
@@ -180,71 +169,37 @@ class InputGenerator:
             f"{free.name}={sizes[atom]}" for atom, free in self._relations.free.items() if atom in sizes
         )
 
-    def _wishes(self, wish: _Wish, batch: int, *, unequal: bool = False) -> Assignment:
-        """Unnamed sizes on one axis start equal, in case they must be and no rule says so."""
-        wishes, turns = {}, itertools.count(1)
-        for atom, free in self._relations.free.items():
-            choices = wish.image if free.rank >= 4 and atom not in self._relations.summed else wish.other
-            if free.is_batch and free.rank > 1:
-                wishes[atom] = 1 if self._cautious else batch
-            elif free.is_batch:
-                wishes[atom] = next(iter(wishes.values()), batch)
-            else:
-                wishes[atom] = choices[(next(turns) if free.named or unequal else free.axis) % len(choices)]
-        return wishes
-
-    def _edge_sizes(self, pins: Assignment) -> Iterator[tuple[str, Assignment, Assignment, Solver]]:
-        relations = self._relations
-        free = {atom: size for atom, size in relations.free.items() if atom not in pins}
-        if not free:
-            return
-        usual = self._wishes(self._wish, 2)
-        yield (
-            "inputs of odd sizes",
-            self._wishes(_ODD, 2 + all(f.is_batch for f in free.values()) * 3, unequal=True),
-            {},
-            relations.roomy,
-        )
-        # The sizes of caches come first. Unnamed sizes in the same place of like inputs go together.
-        families: dict[object, list[Atom]] = {}
-        for atom in sorted(free, key=lambda atom: (atom not in relations.summed, -free[atom].rank)):
-            size = free[atom]
-            families.setdefault(atom if size.named else (size.axis, size.rank), []).append(atom)
-        for family in list(families.values())[:_MOST_EMPTY_SETS]:
-            yield f"inputs with {free[family[0]].name}=0", usual, dict.fromkeys(family, 0), relations.plain
-        yield "inputs of the least sizes", dict.fromkeys(usual, 1), {}, relations.bare
-        # Sizes that only have to broadcast need not be equal.
-        for shape in list(relations.shapes.values())[:2] if len(relations.shapes) > 1 else ():
-            ones = dict.fromkeys(symbols(*shape) & free.keys(), 1)
-            if ones and len(ones) < len(free):
-                yield "inputs that broadcast", usual, ones, relations.bare
-        long = _FAIRLY_LONG if relations.data_dependent else _LONG
-        only_batch = all(size.is_batch for size in free.values())
-        is_small = relations.memory(usual)[1] < 1 << 20
-        batch = long if only_batch and is_small else 1
-        if batch > 1 or not only_batch:
-            yield "long inputs", self._wishes(_Wish((long,), (long,)), batch), {}, relations.plain
+    def _wishes(self, wish: Wish, batch: int) -> Assignment:
+        return wished(self._relations, wish, 1 if self._cautious else batch)
 
     def _ordinary(
         self, style: Style, title: str, batch: int, pins: Assignment, like: Mapping[str, Any] | None
     ) -> InputSet:
-        relations, wishes = self._relations, self._wishes(self._wish, batch)
-        found = self._fit(style, wishes, pins, relations.roomy)
+        relations, modest = self._relations, self._wishes(self._wish, 1)
+        found = self._fit(style, self._wishes(self._wish, batch), pins, relations.roomy)
+        if found is None:  # a large model's run is large at any size
+            found = self._fit(style, modest, pins, relations.plain, run_bytes=math.inf)
         if found is None:
-            found = self._fit(style, wishes, pins, relations.plain, budget=False)
-            start = wishes | self._elements(style, wishes | pins) | pins
-            unmet = relations.bare.first_unmet(start) if found is None and like is None and pins else None
-            if unmet and self._fit(style, wishes, {}, relations.bare, budget=False) is not None:
-                raise InputError(f"the model cannot take {self._describe(pins)}: {unmet}")
-            found = start if found is None else found  # the engine can say best what is wrong with it
-            largest = relations.memory(found)[0]
-            if largest > self._largest and not (self._chosen or like is not None):
-                raise UnsupportedError(f"a run would make a tensor of {largest / 1e9:.1f} GB")
+            found = self._last_resort(style, modest, pins, is_given=like is not None)
         return self._fill(title, style, found, like)
+
+    def _last_resort(
+        self, style: Style, wishes: Assignment, pins: Assignment, *, is_given: bool
+    ) -> Assignment:
+        """Sizes that miss a demand or the budget. The engine can say best what is wrong with a model."""
+        bare, start = self._relations.bare, wishes | self._elements(style, wishes | pins) | pins
+        found = self._relations.plain.solve(start, pins)
+        if found is None and pins and not is_given and bare.solve(start | wishes) is not None:
+            raise InputError(f"the model cannot take {self._describe(pins)}: {bare.first_unmet(start)}")
+        found = start if found is None else found
+        largest = self._relations.memory(found)[0]
+        if largest > self._largest and not (self._chosen or is_given):
+            raise UnsupportedError(f"a run would make a tensor of {largest / 1e9:.1f} GB")
+        return found
 
     def _fit(
         self, style: Style, wishes: Assignment, pins: Assignment, solver: Solver, *,
-        shrink: bool = True, budget: bool = True,
+        shrink: bool = True, run_bytes: float = MAX_RUN_BYTES,
     ) -> Assignment | None:  # fmt: skip
         """Sizes that meet the demands. While there are none, or they take too much memory, wish for less."""
         relations, elements = self._relations, self._elements(style, wishes | pins)
@@ -254,12 +209,13 @@ class InputGenerator:
             found = solver.solve(wishes | pins, fixed)
             if found is not None:
                 largest, together = relations.memory(found)
-                if not budget or (largest <= self._largest and together <= MAX_RUN_BYTES):
+                if largest <= self._largest and together <= run_bytes:
                     return found
+                solver = relations.plain if solver is relations.roomy else solver
             less = {atom: size if atom in fixed else (size + 1) // 2 for atom, size in wishes.items()}
             if not shrink or less == wishes:
                 return None
-            wishes, solver = less, relations.plain if solver is relations.roomy and found else solver
+            wishes = less
 
     def _elements(self, style: Style, sizes: Assignment) -> Assignment:
         """What the small integer inputs would hold, if the solver did not move those that decide a size."""
@@ -299,7 +255,7 @@ class InputGenerator:
         if needs is None or not isinstance(given, np.ndarray) or needs.is_setting:
             return True
         if given.dtype.kind not in "iu":
-            return given.dtype.kind != "f"
+            return bool(given.dtype.kind != "f")
         is_list = given.ndim < 2 and given.size <= 8
         return style.ordinary or is_list or needs.is_mask or needs.is_length
 
@@ -335,29 +291,3 @@ def _choices(dims: Mapping[str, Sequence[int] | int]) -> list[dict[str, int]]:
         return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
     turns = range(max(map(len, lists.values())))
     return [{name: values[turn % len(values)] for name, values in lists.items()} for turn in turns]
-
-
-# The earlier interface, until its last users have moved to InputGenerator.
-class _Numbered(dict):  # type: ignore[type-arg]
-    def __missing__(self, number: int) -> Style:
-        return list(self.values())[number]  # type: ignore[no-any-return]
-
-
-STYLES = _Numbered(STYLES)
-PLANS = range(2)
-
-
-def sample_inputs(model: Model, *, seed: int = 0, shapes: Any = None, plan: int = 0) -> list[dict[str, Any]]:
-    generator = InputGenerator(model, seed=seed, shapes=shapes)
-    sets = itertools.islice((next(generator.fallbacks()) if plan else generator).sets(), len(_BATCHES))
-    return ([each.arrays for each in sets] * 2)[-len(STYLES) :][::1]
-
-
-def edge_inputs(model: Model, like: Mapping[str, Any], seed: int) -> dict[str, dict[str, Any]]:
-    sets = itertools.islice(InputGenerator(model, seed=seed).sets(like), len(_BATCHES), len(_BATCHES) + 2)
-    return {each.title: each.arrays for each in sets}
-
-
-def odd_inputs(model: Model, seed: int, shapes: Any) -> dict[str, Any] | None:
-    sets = InputGenerator(model, seed=seed, shapes=shapes).sets()
-    return next((each.arrays for each in sets if "odd" in each.title), None)

@@ -13,6 +13,7 @@ from opdef.infermeta.sizes import Sizes, Symbolic
 
 # The attributes in which encoders and vectorisers list what they know.
 _VOCABULARIES = ("cats_", "classes_", "keys_", "pool_", "stopwords", "string_vocabulary", "int64_vocabulary")
+_AXES = ("axis", "axes")  # how the names of the operands that hold axes begin
 _ELEMENT = symbol("element", 0, 1 << 24)
 
 
@@ -29,7 +30,8 @@ class Needs(NamedTuple):
     is_divisor: bool
     is_mask: bool
     is_length: bool  # how much of each row of another input is in use
-    # A few numbers that decide a size in a way that no rule follows, such as axes or a speed.
+    is_axis: bool
+    # A few numbers that decide a size in a way that no rule follows, such as a scale or a speed.
     is_setting: bool
     categories: list[Any]  # what an encoder knows
     constants: list[Any]  # what it is compared with
@@ -38,7 +40,7 @@ class Needs(NamedTuple):
 def needs_of(value: Value, relations: Relations) -> Needs:
     sizes, meta = relations.sizes, relations.declared[value].meta
     limits, categories, constants = [], [], []
-    is_divisor = is_setting = is_flag = False
+    is_divisor = is_axis = is_setting = is_flag = False
     is_short = meta.size is not None and meta.size <= 8 and (meta.rank or 0) <= 1
     for node, current, factor, offset, unchanged in _readers(value, sizes):
         if current in node.operands("indices"):
@@ -46,6 +48,9 @@ def needs_of(value: Value, relations: Relations) -> Needs:
         is_divisor |= current in node.operands("divisor")
         if not unchanged or node is node.graph.result:
             continue
+        is_axis |= any(
+            current in held and slot.lower().startswith(_AXES) for slot, held in node.inputs.items()
+        )
         is_flag |= node.has("cast") and sizes[node.output_values[0]].dtype == np.bool_
         if is_short and node.op and not node.blocks and current is not node.input_values[0]:
             is_setting |= relations.makes_sizes(node)
@@ -62,6 +67,7 @@ def needs_of(value: Value, relations: Relations) -> Needs:
         is_divisor,
         whole and ("mask" in name or (is_flag and len(value.users) == 1 and not is_short)),
         whole and "len" in name and meta.rank == 1,
+        is_axis,
         is_setting or (is_short and not whole and _is_beside_tokens(value, relations)),
         _of_kind(categories, meta.dtype),
         _of_kind(constants, meta.dtype),

@@ -43,8 +43,8 @@ class Relations:
         known = {*self.free, *(atom for each in self.elements.values() for atom in each)}
         demands = [d for d in self.sizes.demands() if d.when != 0 and symbols(d.left, d.right) <= known]
         self._tensors = Counter(self._bytes())
-        lengths = {size for shape, _ in self._tensors for size in shape if not isinstance(size, int)}
-        lengths = sorted((size for size in lengths if symbols(size) <= known), key=lambda s: len(symbols(s)))
+        distinct = {size: None for shape, _ in self._tensors for size in shape if not isinstance(size, int)}
+        lengths = [size for size in distinct if symbols(size) <= known]
         self.data_dependent = any(not symbols(*shape) <= known for shape, _ in self._tensors)
         # The symbols that decide a size. The other elements of integer inputs are only data.
         self.steering = symbols(*lengths, *(side for d in demands for side in (d.left, d.right)))
@@ -98,10 +98,7 @@ class Relations:
 
     def find(self, key: str | tuple[str, int]) -> Size:
         """A size by its name, or by its input and axis."""
-        sizes: dict[object, Size] = {
-            **self._named,
-            **{free.name: symbol(free.name) for free in self.free.values()},
-        }
+        sizes: dict[object, Size] = dict(self._by_name().items())
         known = ", ".join(map(str, sizes))
         for value, shape in self.shapes.items():
             for axis, size in enumerate(shape):
@@ -111,9 +108,12 @@ class Relations:
             raise InputError(f"the model has no size named {key!r}; {choices}")
         return sizes[key]
 
+    def _by_name(self) -> dict[str, Size]:
+        return {**self._named, **{free.name: symbol(free.name) for free in self.free.values()}}
+
     def _spelt_out(self) -> Iterator[Demand]:
         """Exporters name some sizes by a sum, such as "past_length + 1"."""
-        sizes = {**self._named, **{free.name: symbol(free.name) for free in self.free.values()}}
+        sizes = self._by_name()
         for name in sizes:
             words = re.split(r"\s*\+\s*", name.strip())
             terms = [int(word) if word.isdecimal() and len(word) < 9 else sizes.get(word) for word in words]

@@ -5,7 +5,6 @@ Each function simplifies what it can, and otherwise makes an atom. A truth value
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from opdef.infermeta.polynomial import (
     bounds,
     exact_quotient,
     from_terms,
+    memo_of,
     order,
     product,
     substitute,
@@ -43,13 +43,17 @@ def differ(a: Size, b: Size) -> bool:
     return gap.terms.get((), 0) % step != 0 or at_most(1, gap) or at_most(gap, -1)
 
 
-@lru_cache(maxsize=1 << 14)
 def _never_negative(size: Size, effort: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or not effort:
         return low >= 0
-    if _grows_from_least(size):
-        return True
+    memo = memo_of(size)
+    if (size, effort) not in memo:
+        memo[size, effort] = _grows_from_least(size) or _follows_from_atoms(size, effort)
+    return bool(memo[size, effort])
+
+
+def _follows_from_atoms(size: Size, effort: int) -> bool:
     linear = [(m[0], factor) for m, factor in terms_of(size).items() if len(m) == 1 and m[0].function]
     for atom, factor in sorted(linear, key=lambda term: -term[0].depth)[:3]:
         rest = size - from_terms({(atom,): factor})
@@ -169,10 +173,12 @@ def broadcast(*sizes: Size) -> Size:
     parts = {size for size in sizes if size != 1}
     if len(parts) < 2:
         return parts.pop() if parts else 1
-    return _broadcast(frozenset(parts))
+    memo, key = memo_of(*parts), frozenset(parts)
+    if key not in memo:
+        memo[key] = _broadcast(key)
+    return memo[key]  # type: ignore[no-any-return]
 
 
-@lru_cache(maxsize=1 << 12)
 def _broadcast(sizes: frozenset[Size]) -> Size:
     kept = _flattened(BROADCAST, sizes)
     for size in kept:  # constants come first

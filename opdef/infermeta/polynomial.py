@@ -13,11 +13,13 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, ref
 
 LARGEST = 1 << 56
 _LARGEST_FACTOR = 1 << 32  # a larger coefficient is no product of sizes, and may well overflow
+_DEEPEST_SHOWN = 6  # atoms share their parts, so the text of a deep one can be vast
 
 
 class Function(NamedTuple):
@@ -28,12 +30,19 @@ class Function(NamedTuple):
     build: Callable[..., Size]  # on sizes, simplifying
 
 
+@dataclass(frozen=True)
+class _Identity:
+    parts: Hashable
+
+
 class Atom:
     """A symbol, or a function of sizes. Equal atoms are one object."""
 
     __slots__ = (
-        "__weakref__", "arguments", "depth", "function", "high", "is_size", "key", "low", "serial", "symbols",
+        "__weakref__", "arguments", "depth", "function", "high", "identity", "is_size", "key", "low", "memo",
+        "serial", "symbols",
     )  # fmt: skip
+    identity: _Identity  # its entry in the table of atoms, which lasts as long as it does
 
     def __init__(
         self, function: Function | None, key: Hashable, arguments: tuple[Size, ...], low: int, high: int
@@ -41,6 +50,7 @@ class Atom:
         self.function, self.key, self.arguments = function, key, arguments
         self.low, self.high = low, high
         self.serial = next(_serials)
+        self.memo: dict[Hashable, Any] = {}
         self.depth: int = 1 + max(map(depth, arguments), default=0)
         self.symbols: frozenset[Atom] = symbols(*arguments) if function else frozenset([self])
         # Whether it is made of sizes alone. An element of a tensor can be any number of its dtype.
@@ -52,14 +62,16 @@ class Atom:
 
     def __repr__(self) -> str:
         if self.function:
-            return f"{self.function.name}({', '.join(map(repr, self.arguments))})"
+            shown = ", ".join(map(repr, self.arguments)) if self.depth <= _DEEPEST_SHOWN else "..."
+            return f"{self.function.name}({shown})"
         return _label(self.key)
 
 
 Monomial = tuple[Atom, ...]  # in order of serial, with repeats for powers
 
 _serials = itertools.count()
-_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
+# Weak on both sides, since a key may well refer to its own symbol.
+_atoms: WeakKeyDictionary[_Identity, ref[Atom]] = WeakKeyDictionary()
 _lock = threading.RLock()
 
 
@@ -133,11 +145,13 @@ def applied(function: Function, arguments: Iterable[Size], low: int, high: int) 
 def _interned(
     function: Function | None, key: Hashable, arguments: tuple[Size, ...], low: int, high: int
 ) -> Polynomial:
-    identity = (function.name, arguments) if function else (key, low, high)
+    identity = _Identity((function.name, arguments) if function else (key, low, high))
     with _lock:
-        atom = _atoms.get(identity)
+        held = _atoms.get(identity)
+        atom = held() if held else None
         if atom is None:
-            atom = _atoms[identity] = Atom(function, key, arguments, low, high)
+            atom = Atom(function, key, arguments, low, high)
+            atom.identity, _atoms[identity] = identity, ref(atom)
     return Polynomial({(atom,): 1})
 
 
@@ -171,6 +185,12 @@ def symbols(*sizes: Size) -> frozenset[Atom]:
 
 def depth(size: Size) -> int:
     return 0 if isinstance(size, int) else max(atom.depth for atom in atoms(size))
+
+
+def memo_of(*sizes: Size) -> dict[Hashable, Any]:
+    """A place for answers about these sizes. A global cache would keep whole models alive."""
+    newest = max((atom for size in sizes for atom in atoms(size)), key=_serial, default=None)
+    return {} if newest is None else newest.memo
 
 
 def order(size: Size) -> Any:
@@ -233,7 +253,7 @@ def substitute(size: Size, known: Mapping[Atom, Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var, return-value]
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:

@@ -20,7 +20,7 @@ import numpy as np
 from opdef.errors import InputError
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, Weight, reads
-from opdef.graph.meta import UNKNOWN, MetaTensor
+from opdef.graph.meta import UNKNOWN, Dim, MetaTensor
 from opdef.infermeta.arithmetic import (
     at_most,
     broadcast,
@@ -139,7 +139,7 @@ class Sizes:
         """Symbols are named after the input, so two models with one interface share them."""
         if value.meta.shape is None:
             return Symbolic(None, value.meta.dtype)
-        dims = []
+        dims: list[Size] = []
         for axis, dim in enumerate(value.meta.shape):
             if isinstance(dim, int) and dim >= 0 and not sizes_are_hints(value):
                 dims.append(dim)
@@ -179,18 +179,18 @@ class Sizes:
         if results is None:
             for block in node.blocks.values():
                 self._enter(call, block, [Symbolic(None, value.meta.dtype) for value in block.inputs], 1)
-        sizes = {name: size for size, name in names.items()}
+        sizes: dict[Dim, Size] = {name: size for size, name in names.items()}
         outputs = []
         for index, value in enumerate(node.output_values):
             meta = plain[index] if plain else UNKNOWN
             result = results[index] if results and index < len(results) else None
             if result is None:
-                shape = meta.shape and tuple(
-                    dim if isinstance(dim, int) and dim >= 0 else sizes.get(dim) or call.fresh()  # type: ignore[arg-type]
-                    for dim in meta.shape
+                dims = (
+                    d if isinstance(d, int) and d >= 0 else sizes.get(d) or call.fresh()
+                    for d in meta.shape or ()
                 )
-                result = Symbolic(shape)
-                self.assumed.update(["declared"] * (shape is not None and node.op is None))
+                result = Symbolic(None if meta.shape is None else tuple(dims))
+                self.assumed.update(["declared"] * (meta.shape is not None and node.op is None))
             dtypes = meta.dtype, result.dtype, value.meta.dtype
             outputs.append(_settled(call, result, next((each for each in dtypes if each is not None), None)))
         return outputs
@@ -202,9 +202,11 @@ class Sizes:
             if value.is_const:
                 return value
             known = call.tensor(value)
-            shape = known.shape and tuple(
-                [d if isinstance(d, int) else names.setdefault(d, f"size{len(names)}") for d in known.shape]
-            )
+            dims = [
+                d if isinstance(d, int) else names.setdefault(d, f"size{len(names)}")
+                for d in known.shape or ()
+            ]
+            shape = None if known.shape is None else dims
             array = known.array
             weight = None if array is None else Weight(array)
             return Value(value.name, MetaTensor(shape, known.dtype), weight, value.origin)

@@ -52,8 +52,8 @@ class Symbolic:
     @property
     def meta(self) -> MetaTensor:
         """The same without its polynomials."""
-        shape = self.shape and tuple(dim if isinstance(dim, int) else None for dim in self.shape)
-        return MetaTensor(shape, self.dtype)
+        shape = [dim if isinstance(dim, int) else None for dim in self.shape or ()]
+        return MetaTensor(None if self.shape is None else shape, self.dtype)
 
     @property
     def array(self) -> Array | None:

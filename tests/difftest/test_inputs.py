@@ -84,6 +84,7 @@ def test_sizes_that_cannot_be_had_are_refused(options, message):
         "g (int64 a, int64 b, int64 step) => (int64[] y) { y = Range(a, b, step) }",
         "g (int32[N] a, int32[N] b) => (int32[] y) { y = Div(a, b) }",
         "g (float[2, 3] x, int64[2] axes) => (float[] y) { y = Unsqueeze(x, axes) }",
+        "g (float[2, 3] x, int32 axis) => (float[] y) { y = CumSum(x, axis) }",
         "g (float[N, 3] x, int64[M, 2] at) => (float[] y) { y = GatherND(x, at) }",
         "g (seq(float[2, N]) s) => (float[] y) { y = ConcatFromSequence<axis = 0>(s) }",
         """g (float[1, 1, H] x) => (float[] y) <float[3] up = {1, 1, 24}> {

@@ -1,5 +1,8 @@
 """What symbolic sizes know, and what they refuse to assume. Their truth is tested against the engines."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -87,6 +90,15 @@ def test_a_loop_keeps_the_sizes_that_no_turn_changes():
 def test_a_node_that_is_not_understood_gets_no_contents(attribute):
     text = f"g (float[N] x) => (int64[] y) {{ s = Shape(x) y = ReduceProd<{attribute}>(s) }}"
     assert result(sizes_of(text, names=True)).values != (N,)
+
+
+def test_a_model_is_not_kept_alive():
+    sizes = sizes_of("g (float[N] x) => (int64[] y) { a = NonZero(x) b = NonZero(a) y = Add(a, b) }")
+    result(sizes)
+    graph = weakref.ref(sizes.model.graph)
+    del sizes
+    gc.collect()
+    assert graph() is None
 
 
 def test_a_polynomial_cannot_run_away():

@@ -195,7 +195,7 @@ def interpolate(
         out = [
             call.scale(size, float(np.float32(factor))) for size, factor in zip(sizes, factors, strict=True)
         ]
-    out = out or [out_d, out_h, out_w][-len(sizes) :]
+    out = out or [*(out_d, out_h, out_w)[-len(sizes) :]]
     if len(out) != len(sizes) or any(isinstance(size, float) for size in out):
         raise Unknown
     return _joined(batch, channels, [call.length(size, 1) for size in out], data_layout)

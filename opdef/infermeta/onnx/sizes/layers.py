@@ -17,8 +17,9 @@ def quantized_matmul(call: Call, *operands: Symbolic) -> Symbolic:
 
 @rule("Gemm")
 def gemm(call: Call, a: Symbolic, b: Symbolic, c: Symbolic | None = None) -> Symbolic:
-    # onnxruntime takes a vector as one row.
-    left, right = (1, *a.dims) if a.rank == 1 else shared.ranked(call, a, 2), shared.ranked(call, b, 2)
+    if a.rank is None or a.rank == 1:  # a vector gives a vector in the standard, and one row in onnxruntime
+        return Symbolic()
+    left, right = shared.ranked(call, a, 2), shared.ranked(call, b, 2)
     dims = shared.matmul(call, left, right, attr(call, "transA"), attr(call, "transB"))
     for size, added in zip(dims[::-1], ((c and c.shape) or ())[::-1], strict=False):
         call.demand("broadcasts", size, added)

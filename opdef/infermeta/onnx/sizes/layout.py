@@ -26,10 +26,11 @@ def reshape(call: Call, x: Symbolic, shape: Symbolic | None = None) -> Symbolic:
     for axis, size in enumerate(target):
         if size != -1 and not at_most(0, size):
             call.demand("at most", -1, size)
-            size = maximum(size, 0) if -1 in target else None  # beside no -1, it may be one itself
-        if size is None:
-            dims.append(call.fresh())
-        elif literal or differ(size, 0):
+            if -1 not in target:  # it may be the -1 itself
+                dims.append(call.fresh())
+                continue
+            size = maximum(size, 0)
+        if literal or differ(size, 0):
             dims.append(size)
         elif x.shape is not None and axis >= len(x.shape):
             dims.append(call.length(size, 1))

@@ -30,4 +30,4 @@ def attr(call: Call, name: str, default: Any = None) -> Any:
 
 def ints(call: Call, name: str, operand: Symbolic | None) -> Sequence[Size] | None:
     """A list that is an attribute in some opsets and an input in others. None if it is absent."""
-    return attr(call, name) if operand is None else operand.elements  # type: ignore[no-any-return]
+    return attr(call, name) if operand is None else operand.elements
