@@ -36,7 +36,8 @@ class Program:
 
     def const(self, data):
         array = np.asarray(data)
-        array = array.astype(self.dtype) if array.dtype.kind == "f" else array
+        with np.errstate(over="ignore"):
+            array = array.astype(self.dtype) if array.dtype.kind == "f" else array
         self.weights.append(numpy_helper.from_array(array, self.name()))
         return self.weights[-1].name
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from opdef.equivalence.proof.builder import Fails
 from opdef.equivalence.proof.cases import Case, Reach
-from opdef.equivalence.proof.numbering import EFFECT, Need, Numbering, Side, Workspace
+from opdef.equivalence.proof.numbering import EFFECT, Need, Numbering, Prepared, Workspace
 from opdef.equivalence.proof.results import Pair
 from opdef.equivalence.proof.terms import Shape, Tensor, Term, count
 from opdef.graph.ir import Model, Node, Value
@@ -36,7 +36,7 @@ class Attempt:
     def __init__(
         self,
         workspace: Workspace,
-        sides: tuple[Side, Side],
+        sides: tuple[Prepared, Prepared],
         case: Case,
         cuts: Mapping[Value, Value] | None = None,
     ) -> None:

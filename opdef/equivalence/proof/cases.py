@@ -41,6 +41,10 @@ class Case:
         is_positive = key in self.positive or (reach == Reach.INPUTS and key in self.assumed)
         return 0 if key in self.zero else symbol(key, int(is_positive))
 
+    def has(self, atom: Atom) -> bool:
+        """Whether the symbol is one of this case's sizes."""
+        return atom.key in self._reach_of
+
     def at_most(self, a: Size, b: Size) -> bool:
         """Whether a <= b is certain in this case, if need be by assuming that some sizes are positive."""
         if isinstance(a, int) and isinstance(b, int):

@@ -43,7 +43,7 @@ def choice(b: Numbering, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     args, shapes = (term, ways[0].term, ways[1].term), (ways[0].shape, ways[1].shape)
     known = [way for way in ways if way.term.op != "unset"]
     check(len({dtype_name(way.dtype) for way in known} - {"None"}) < 2)
-    name = *(b.reals.of(arg).serial for arg in args), shapes
+    name = *(b.reals.name(arg) for arg in args), shapes
     shape = _joined(b, known[0].shape, known[-1].shape, name)
     dtype = known[0].dtype if known[-1].dtype is None else known[-1].dtype
     size = None if shape is None else count(shape)
@@ -129,7 +129,7 @@ def loop(
     outputs = []
     for index, result in enumerate(results):
         if index in starts:
-            shape, dtype = shape_of(index, ("last", b.reals.of(whole).serial)), starts[index].dtype
+            shape, dtype = shape_of(index, ("last", b.reals.name(whole))), starts[index].dtype
             size = None if shape is None else count(shape)
             term = b.terms.make("last", places[index], (whole,), dtype, size, carries=True)
         elif index < len(initial):

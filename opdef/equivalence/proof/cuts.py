@@ -10,6 +10,8 @@ from opdef.equivalence.proof.terms import Tensor, Term, is_float
 from opdef.graph.ir import Node, Value
 from opdef.graph.sensitivity import magnifier
 
+_NEAR = 12  # how many terms behind a difference are searched for a likeness
+
 
 def proposed(attempt: Attempt, avoid: Collection[Value]) -> dict[Value, Value]:
     """For each value of AFTER that leads to an unequal output, the value of BEFORE in the same place."""
@@ -106,7 +108,32 @@ def _aligned(pairs: list[tuple[Term, Term]]) -> dict[Term, Term]:
         if _label(one) == _label(other):
             twins.setdefault(other, one)
             waiting += _operands(one, other)
+        else:
+            waiting += _resumed(one, other)
     return twins
+
+
+def _resumed(one: Term, other: Term) -> list[tuple[Term, Term]]:
+    """The nearest pair behind two unlike terms that look alike again."""
+
+    def behind(term: Term) -> list[Term]:
+        found = [term]
+        for each in found:
+            found += [arg for arg in map(_bare, each.args) if arg.args and arg not in found][
+                : _NEAR - len(found)
+            ]
+        return found
+
+    first, second = behind(one), behind(other)
+    shared = set(first) & set(second)
+    places = {
+        _outline(term, 2): (at, term) for at, term in reversed(list(enumerate(first))) if term not in shared
+    }
+    alike = [
+        (at, term, places.get(_outline(term, 2))) for at, term in enumerate(second) if term not in shared
+    ]
+    pairs = [(at + found[0], at, found[1], term) for at, term, found in alike if found]
+    return [min(pairs)[2:]] if pairs else []
 
 
 def _operands(one: Term, other: Term) -> list[tuple[Term, Term]]:

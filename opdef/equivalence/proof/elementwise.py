@@ -261,6 +261,9 @@ def cast(b: Builder, x: Tensor, dtype: DType) -> Tensor:
             or _loses_nothing(source, dtype)
         ):
             return cast(b, Tensor(x.term.args[0], x.shape), dtype)
+    guards = (0,) * (dtype.kind != "f")
+    if x.shape is None:
+        return Tensor(b.terms.make("cast", None, (x.term,), dtype, None, carries=True, guards=guards), None)
     core = unbroadcast(b, x)
     if core.is_const and b.terms.affords(core.term.array.size):
         array = core.array
@@ -278,7 +281,7 @@ def cast(b: Builder, x: Tensor, dtype: DType) -> Tensor:
         return broadcast_to(b, sizes, dims(x))
     if core.term is not x.term:
         return broadcast_to(b, cast(b, core, dtype), dims(x))
-    return pointwise(b, "cast", x, dtype=dtype, guards=(0,) * (dtype.kind != "f"))
+    return pointwise(b, "cast", x, dtype=dtype, guards=guards)
 
 
 def _loses_nothing(source: Any, target: Any) -> bool:

@@ -89,8 +89,8 @@ def _checked(window: Window, x: Tensor) -> None:
     check(min(*window.kernel, *window.strides, *window.dilations) > 0 and min(map(min, window.pads)) >= 0)
 
 
-def _with_padding(b: Builder, x: Tensor, window: Window, fill: float) -> tuple[Tensor, Window]:
-    """Move the padding that made x into the window."""
+def _with_padding(b: Builder, x: Tensor, window: Window, fill: float, least: int) -> tuple[Tensor, Window]:
+    """Move the padding that made x into the window, if each axis has `least` elements without it."""
     widths = layout.padding_of(x, fill)
     if widths is None or window.placement is not None:
         return x, window
@@ -99,20 +99,23 @@ def _with_padding(b: Builder, x: Tensor, window: Window, fill: float) -> tuple[T
     others = (widths[0], widths[-1 if window.channels_last else 1])
     if others != ((0, 0), (0, 0)) or not all(isinstance(width, int) for pair in spatial for width in pair):
         return x, window
-    if not all(b.case.at_most(1, size) for size in window.spatial(dims(inner))):
+    if not all(b.case.at_most(least, size) for size in window.spatial(dims(inner))):
         return x, window
     pads = [fixed([p + r, q + s]) for (p, q), (r, s) in zip(spatial, window.pads, strict=True)]
     return inner, window._replace(pads=tuple((p, q) for p, q in pads))
 
 
-def conv(b: Builder, x: Tensor, weights: Tensor, window: Window, groups: int, transposed: bool) -> Tensor:
+def conv(
+    b: Builder, x: Tensor, weights: Tensor, window: Window, groups: int, transposed: bool, least: int = 1
+) -> Tensor:
+    """`least` is the shortest spatial axis that the dialect's engines can pad."""
     same_dtype(x, weights)
     _checked(window, x)
     shape = tuple(fixed(dims(weights)))
     check(shape[2:] == window.kernel and min(shape) > 0 and groups > 0 and shape[0] % groups == 0)
     b.need_equal(dims(x)[-1 if window.channels_last else 1], shape[0] if transposed else shape[1] * groups)
     if not transposed:
-        x, window = _with_padding(b, x, window, 0.0)
+        x, window = _with_padding(b, x, window, 0.0, least)
         rooms = zip(window.rooms(dims(x)), window.strides, strict=True)
         if window.placement is None and any(isinstance(room, int) and room <= -step for room, step in rooms):
             raise Fails
@@ -131,7 +134,7 @@ def pool(b: Builder, x: Tensor, window: Window, op: str) -> Tensor:
         check(all(b.case.at_most(0, room) for room in window.rooms(dims(x))))
         op = "mean"
     if op != "inner mean" and x.term.op == "pad":
-        inner, wider = _with_padding(b, x, window, -math.inf if op == "max" else 0.0)
+        inner, wider = _with_padding(b, x, window, -math.inf if op == "max" else 0.0, 1)
         narrow = all(max(pads) < taps for pads, taps in zip(wider.pads, wider.kernel, strict=True))
         if (
             narrow

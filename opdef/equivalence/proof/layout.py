@@ -276,9 +276,12 @@ def gather(b: Builder, x: Tensor, indices: Tensor, axis: Size) -> Tensor:
         low, high = int(picks.min()), int(picks.max())
         reach = max(-low, high + 1)
         if isinstance(size, int):
+            if reach > size and all(b.case.at_most(1, one) for one in shape):
+                raise Fails
             check(reach <= size)
             picks, low = picks.astype(np.int64) % size, 0
-        b.need_at_most(reach, size)
+        if not b.case.at_most(reach, size):  # an engine may overlook this if the result is empty
+            b.need("indices", size, reach, count(shape))
         step = int(picks[1]) - int(picks[0]) if len(picks) > 1 else 1
         if (low >= 0 or high < 0) and (np.diff(picks) == step).all():
             first = int(picks[0]) + (size if low < 0 else 0)

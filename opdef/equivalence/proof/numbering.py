@@ -49,7 +49,7 @@ class Workspace:
         self.assumptions: dict[str, None] = {}
 
 
-class Side:
+class Prepared:
     """A model, with what is worked out once about it."""
 
     def __init__(self, model: Model) -> None:
@@ -62,7 +62,7 @@ class Side:
 
 
 class Numbering(Builder):
-    def __init__(self, workspace: Workspace, side: Side, case: Case, done: dict[Hashable, Any]) -> None:
+    def __init__(self, workspace: Workspace, side: Prepared, case: Case, done: dict[Hashable, Any]) -> None:
         super().__init__(workspace.terms, case)
         self.workspace, self.side, self.reals = workspace, side, workspace.reals
         self.assumptions = workspace.assumptions
@@ -138,6 +138,8 @@ class Numbering(Builder):
     def _infer(self, node: Node, key: Hashable) -> list[Symbolic]:
         """What `sizes` knows of the outputs, with its new sizes as this case has them."""
         results = self.side.sizes.infer(node, lambda value: nodes.symbolic(self.tensors[value]), key)
+        if "declared" in self.side.sizes.assumed:
+            self.assume("the results of unknown ops have the shapes that the files declare")
         new = {
             atom: self.fresh(*atom.key)
             for atom in symbols(*(size for one in results for size in one.shape or ()))
@@ -294,15 +296,23 @@ class Numbering(Builder):
         )
 
     def _results(self, node: Node, call: Term) -> list[Tensor]:
-        known = iter(self._infer(node, ("size", self.reals.of(call).serial)))
+        known = iter(self._infer(node, ("size", self.reals.name(call))))
         outputs = []
         for slot, values in node.outputs.items():
             for index in range(len(values)):
                 one = next(known)
                 size = None if one.shape is None else count(one.shape)
                 term = self.terms.make("result", (slot, index), (call,), one.dtype, size, carries=True)
-                outputs.append(Tensor(term, one.shape))
+                outputs.append(self._contents(one) or self._settled(Tensor(term, one.shape)))
         return outputs
+
+    def _contents(self, known: Symbolic) -> Tensor | None:
+        """A result whose elements `sizes` can tell from sizes alone."""
+        if known.values is None or known.dtype is None or known.shape is None:
+            return None
+        if not all(atom.is_size and self.case.has(atom) for atom in symbols(*known.values)):
+            return None
+        return Tensor(self.vector(known.values, known.dtype).term, known.shape)
 
     def _constant(self, node: Node, head: Head) -> list[Tensor] | None:
         """The outputs of a node whose operands are constant."""

@@ -8,7 +8,7 @@ import numpy as np
 from opdef.equivalence.proof import cuts
 from opdef.equivalence.proof.attempt import Attempt, output_pairs
 from opdef.equivalence.proof.cases import Case, Reach, StartAgain
-from opdef.equivalence.proof.numbering import Side, Workspace
+from opdef.equivalence.proof.numbering import Prepared, Workspace
 from opdef.equivalence.proof.regions import Regions
 from opdef.equivalence.proof.results import Boundary, Cause, Pair, Proof, Region
 from opdef.graph.ir import Model, Node, Value
@@ -24,21 +24,25 @@ def prove(before: Model, after: Model, *, avoid: Collection[Value] = (), regions
     of `model.inlined()`, which is the model itself unless it has local functions. Without `regions`, what is
     not proved is one region, which takes less time.
     """
-    before, after = before.inlined(), after.inlined()
-    if before.dialect != after.dialect or output_pairs(before, after) is None:
-        return Proof("identical", regions=(_whole(before, after, "limit", "their outputs do not pair up"),))
     try:
+        before, after = before.inlined(), after.inlined()
+        if before.dialect != after.dialect or output_pairs(before, after) is None:
+            return _open(before, after, "limit", "their outputs do not pair up")
+        if any(
+            model.callee(node) for model in (before, after) if model.functions for node in model.graph.walk()
+        ):
+            return _open(before, after, "limit", "a call to a local function could not be inlined")
         with np.errstate(all="ignore"):
             return _Prover(before, after, avoid).proof(regions)
     except Exception as error:  # an odd graph must be tested, not end the check
         reason = f"the prover could not follow the graph ({type(error).__name__}: {error})"
-        return Proof("identical", regions=(_whole(before, after, "limit", reason),))
+        return _open(before, after, "limit", reason)
 
 
 class _Prover:
     def __init__(self, before: Model, after: Model, avoid: Collection[Value]) -> None:
         self.models, self.avoid = (before, after), set(avoid)
-        self.sides = Side(before), Side(after)
+        self.sides = Prepared(before), Prepared(after)
         self.workspace = Workspace(before, after)
 
     def attempt(self, case: Case, guesses: Mapping[Value, Value] | None = None) -> Attempt:
@@ -53,9 +57,7 @@ class _Prover:
         if _holds(attempts[-1]):
             return self._in_every_case(attempts[-1], [])
         if not cut:
-            return Proof(
-                "identical", regions=(_whole(*self.models, "structure", "they were not proved equal"),)
-            )
+            return _open(*self.models, "structure", "they were not proved equal")
         # Assuming more is worth its cases only if it leaves less open.
         tried = [self._cut(attempt) for attempt in dict.fromkeys([attempts[0], attempts[-1]])]
         return self._in_every_case(*min(tried, key=lambda one: _extent(one[1])))
@@ -158,6 +160,10 @@ def _size_name(key: object, is_input: bool) -> str:
     if not is_input:
         return "a size that depends on the data"
     return f"axis {key[1]} of {key[0]!r}" if isinstance(key, tuple) else str(key)
+
+
+def _open(before: Model, after: Model, cause: Cause, reason: str) -> Proof:
+    return Proof("identical", regions=(_whole(before, after, cause, reason),))
 
 
 def _whole(

@@ -34,6 +34,10 @@ class Reals(Forms):
             self._sealed[term] = self.seal(self._forms[term.serial])
         return self._sealed[term]
 
+    def name(self, term: Term) -> Hashable:
+        """What to name a size after that depends on the term. It keeps no weight in memory."""
+        return order(self.of(term))
+
     def rounding(self, term: Term) -> Hashable:
         """Among terms that are equal over the reals, those that share this are also rounded alike.
 

@@ -29,7 +29,7 @@ class Regions:
         self.twins: tuple[Twins, Twins] = {}, {}
         for side, twins in zip(self.sides, self.twins, strict=True):
             for value, tensor in side.tensors.items():
-                if not tensor.is_const:
+                if not tensor.is_const or (value.producer is None and value.weight is None):
                     twins.setdefault(attempt.key(tensor), []).append(value)
 
     def all(self) -> list[Region]:

@@ -92,7 +92,7 @@ def conv(
 ) -> Tensor:
     kernel = fixed(dims(w)[2:]) if kernel_shape is None else kernel_shape
     window = _window(kernel, auto_pad, pads, strides, dilations)
-    return _biased(builder, layers.conv(builder, x, w, window, group, transposed=False), b)
+    return _biased(builder, layers.conv(builder, x, w, window, group, transposed=False, least=0), b)
 
 
 @rule("com.microsoft::FusedConv", z=None, activation_params=None, dtypes="f")
@@ -229,10 +229,19 @@ def batch_norm(
     return layers.batch_norm(builder, x, 1, statistics, epsilon)
 
 
+def _across(b: Builder, x: Tensor, operand: Tensor, axis: int) -> Tensor:
+    """A scale or a bias. Engines differ on one that has not the shape of the normalised axes."""
+    if operand.shape != dims(x)[axis:]:
+        b.need("broadcast in a norm", x.shape, operand.shape, axis)
+    return _onto(b, x, operand)
+
+
 def _normalized(b: Builder, x: Tensor, scale: Tensor, axis: int, epsilon: float, centre: bool) -> Tensor:
     first = axis_in(axis, len(dims(x)))
     check(not x.is_const)
-    return elementwise.mul(b, layers.standardize(b, x, first, epsilon, centre=centre), _onto(b, x, scale))
+    return elementwise.mul(
+        b, layers.standardize(b, x, first, epsilon, centre=centre), _across(b, x, scale, axis)
+    )
 
 
 @rule("LayerNormalization", stash_type=1, dtypes=FLOATS)
@@ -240,7 +249,9 @@ def layer_norm(
     builder: Builder, x: Tensor, scale: Tensor, b: Tensor | None, axis: int, epsilon: float
 ) -> Tensor:
     y = _normalized(builder, x, scale, axis, epsilon, centre=True)
-    return builder.fused("layer_norm", y if b is None else elementwise.add(builder, y, _onto(builder, x, b)))
+    return builder.fused(
+        "layer_norm", y if b is None else elementwise.add(builder, y, _across(builder, x, b, axis))
+    )
 
 
 @rule("RMSNormalization", stash_type=1, dtypes=FLOATS)
