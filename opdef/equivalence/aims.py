@@ -10,13 +10,14 @@ import numpy as np
 
 from opdef.difftest.compare import TOLERANCE
 from opdef.equivalence.proof import Region
-from opdef.equivalence.trials import InputSet
+from opdef.equivalence.trials import TrialInputs
 from opdef.graph import Node
 from opdef.graph.meta import Array
 
 MAX_NUMBERS, MAX_SIZES, MAX_TEXTS = 12, 4, 24
 _SMALL = 16  # elements in a constant whose every value is an aim
 _ENDLESS = (1 << 31) - 1  # a slice that ends here or later means "to the end"
+_FILLER = 1e30  # a number this large stands for infinity
 _SCALES = (1e-3, 30, 1e3, 1e5, 1e-7)
 
 
@@ -41,9 +42,10 @@ def aims_of(region: Region) -> Aims:
     changed = [*_changed_entries(region), *(olds - news), *(news - olds)]
     rows = [index for one in region.constants for index in one.index]
     values = [_plain(value) for one in region.constants for value in (one.before, one.after)]
-    everything = [*rows[:1], *values, *rows, *changed, *olds]
+    shared = [one for one in olds if not isinstance(one, Real) or abs(one) < _FILLER]
+    everything = [*rows[:1], *values, *rows, *changed, *shared]
     return Aims(
-        _first((one for one in everything if isinstance(one, Real) and abs(one) < 1e30), MAX_NUMBERS),
+        _first((one for one in everything if isinstance(one, Real) and abs(one) < 1e38), MAX_NUMBERS),
         _first(
             (abs(n) for n in (*changed, *rows[:2]) if isinstance(n, int) and 1 < abs(n) < _ENDLESS), MAX_SIZES
         ),
@@ -54,7 +56,7 @@ def aims_of(region: Region) -> Aims:
 def thresholds(nodes: Iterable[Node]) -> Aims:
     """The constants of step ops, which decide whether a difference reaches an output."""
     found = list(constants(node for node in nodes if node.has("step")))
-    return Aims(_first((one for one in found if isinstance(one, Real) and abs(one) < 1e30), MAX_NUMBERS))
+    return Aims(_first((one for one in found if isinstance(one, Real) and abs(one) < _FILLER), MAX_NUMBERS))
 
 
 def constants(nodes: Iterable[Node]) -> Iterator[Any]:
@@ -101,7 +103,7 @@ def _first(items: Iterable[Any], count: int) -> tuple[Any, ...]:
 
 def varied(
     like: Mapping[str, Any], free: Collection[str], aims: Aims, random: np.random.Generator
-) -> Iterator[InputSet]:
+) -> Iterator[TrialInputs]:
     """Sets in which the `free` arrays of `like` hold other values, the most promising first."""
     arrays = {name: like[name] for name in free if isinstance(like.get(name), np.ndarray) and like[name].size}
     floats = {name: array for name, array in arrays.items() if array.dtype.name in TOLERANCE}
@@ -109,24 +111,24 @@ def varied(
     texts = {name: array for name, array in arrays.items() if array.dtype.kind in "OSU"}
     flags = {name: array for name, array in arrays.items() if array.dtype.kind == "b"}
 
-    def drawn(title: str, group: Mapping[str, Array], pool: Sequence[Any]) -> Iterator[InputSet]:
+    def drawn(title: str, group: Mapping[str, Array], pool: Sequence[Any]) -> Iterator[TrialInputs]:
         """The pool's values mixed, and each alone too if the arrays are too small to hold them all."""
         few = group and max(array.size for array in group.values()) < 4 * len(pool)
         for part in [pool, *([one] for one in pool if few and len(pool) > 1)] if group else ():
             picks = {name: random.integers(0, len(part), array.shape) for name, array in group.items()}
             made = {name: _fitted(part, array.dtype)[picks[name], ...] for name, array in group.items()}
-            yield InputSet(title, {**like, **made})
+            yield TrialInputs(title, {**like, **made})
 
-    def mapped(title: str, change: Any, group: Mapping[str, Array] = floats) -> Iterator[InputSet]:
+    def mapped(title: str, change: Any, group: Mapping[str, Array] = floats) -> Iterator[TrialInputs]:
         if group:
             made = {name: _fitted(change(array.shape), array.dtype) for name, array in group.items()}
-            yield InputSet(title, {**like, **made})
+            yield TrialInputs(title, {**like, **made})
 
     # One input's range may make another illegal, so integers change one at a time as well as together.
     groups = [{name: array} for name, array in list(integers.items())[:3]] + [integers] * (len(integers) > 1)
     whole = [int(one) for one in aims.numbers if one == int(one)]
 
-    def around(numbers: Iterable[float]) -> Iterator[InputSet]:
+    def around(numbers: Iterable[float]) -> Iterator[TrialInputs]:
         for number in numbers:
             for group in groups if abs(number) >= 1 or number == 0 else ():
                 yield from drawn(f"inputs around {int(number)}", group, [int(number) + i for i in (0, 1, -1)])
@@ -135,6 +137,8 @@ def varied(
 
     yield from drawn("inputs of the model's own categories", texts, [*aims.texts, "", "unknown"])
     yield from around(aims.numbers[:3])
+    for _ in range(3 if len(aims.numbers) > 1 and len(floats | integers) > 1 else 0):
+        yield next(drawn("inputs of the model's own constants", floats | integers, aims.numbers[:4]))
     yield from mapped("inputs with constant rows", lambda shape: _rows(shape, random))
     yield from mapped("inputs of every magnitude", lambda shape: _wide(shape, random, 1e-4, 1e4))
     for number in (0, 1):
@@ -199,7 +203,7 @@ def _fitted(values: Any, dtype: np.dtype[Any]) -> Array:
         return np.array(values, object)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        if isinstance(values, list):
+        if isinstance(values, list | tuple):
             return np.array([min(max(one, limits.min), limits.max) for one in values], dtype)
         return np.asarray(np.clip(values, limits.min, limits.max)).astype(dtype)
     values = np.asarray(values, np.float64)

@@ -9,7 +9,7 @@ from opdef.equivalence.interface import broken_promise
 from opdef.equivalence.job import Job
 from opdef.equivalence.layers import inspect_layers
 from opdef.equivalence.results import Accuracy, Compared, Verification
-from opdef.equivalence.trials import InputSet, Tester, converted, says_something
+from opdef.equivalence.trials import Tester, TrialInputs, converted, says_something
 from opdef.errors import OpdefError
 from opdef.graph import Model
 
@@ -21,8 +21,8 @@ def within(job: Job, bounds: Bounds) -> Verification:
     tester = Tester(job.first, job.second)
     parts: dict[str, list[Measured]] = defaultdict(list)
     spoken: set[str] = set()
-    fault: tuple[str, str, InputSet] | None = None
-    worst: tuple[tuple[bool, float], InputSet] | None = None
+    fault: tuple[str, str, TrialInputs] | None = None
+    worst: tuple[tuple[bool, float], TrialInputs] | None = None
     for inputs, expected, actual in _results(job, tester):
         if isinstance(actual, OpdefError):
             return job.second_failed(actual, inputs)
@@ -64,7 +64,7 @@ def _results(job: Job, tester: Tester) -> Iterator:  # type: ignore[type-arg]
         yield from tester.results(job.generated_sets(edges=False))
 
 
-def _layers(job: Job, inputs: InputSet) -> tuple:  # type: ignore[type-arg]
+def _layers(job: Job, inputs: TrialInputs) -> tuple:  # type: ignore[type-arg]
     try:
         arrays = converted(inputs.arrays, job.second.side.declared)
         tensors, layers, overflows = inspect_layers(job.first, job.second, inputs.arrays, arrays)

@@ -13,7 +13,7 @@ from opdef.equivalence.given import Given, checked
 from opdef.equivalence.interface import broken_promise
 from opdef.equivalence.results import Compared, Status, Verification
 from opdef.equivalence.side import Runner
-from opdef.equivalence.trials import InputSet, Trial
+from opdef.equivalence.trials import Trial, TrialInputs
 from opdef.errors import OpdefError, UnsupportedError
 from opdef.graph import MetaTensor
 from opdef.runtime.errors import Aborted
@@ -46,11 +46,11 @@ class Job:
     def generator(self) -> InputGenerator:
         return InputGenerator(self.first.side.model, seed=self.seed, shapes=self.shapes, dims=self.dims)
 
-    def given_sets(self) -> Iterator[InputSet]:
+    def given_sets(self) -> Iterator[TrialInputs]:
         for given in self.given:
-            yield InputSet(given.title, checked(given, self.first.side.model), "given")
+            yield TrialInputs(given.title, checked(given, self.first.side.model), "given")
 
-    def generated_sets(self, *, edges: bool = True) -> Iterator[InputSet]:
+    def generated_sets(self, *, edges: bool = True) -> Iterator[TrialInputs]:
         """The usual sets. While none has run, more cautious ones follow."""
         if self.only_inputs:
             return
@@ -58,7 +58,7 @@ class Job:
         try:
             for one in self.generator.sets(like):
                 if one.ordinary or edges:
-                    yield InputSet(one.title, one.arrays, "ordinary" if one.ordinary else "edge")
+                    yield TrialInputs(one.title, one.arrays, "ordinary" if one.ordinary else "edge")
         except UnsupportedError as error:
             self.refusal = self.refusal or error
 
@@ -81,7 +81,7 @@ class Job:
             return False
         return True
 
-    def count(self, inputs: InputSet) -> None:
+    def count(self, inputs: TrialInputs) -> None:
         """Note that both models have run on a set."""
         seen = self.seen
         seen.input_sets += 1
@@ -135,7 +135,7 @@ class Job:
                 f"({worst[1].difference.cause}), but rounding alone moves it as far in the first model"
             )
 
-    def second_failed(self, error: OpdefError, inputs: InputSet | None = None) -> Verification:
+    def second_failed(self, error: OpdefError, inputs: TrialInputs | None = None) -> Verification:
         # A kernel that a real engine lacks is a loss. One that our own executor lacks says nothing.
         is_ours = isinstance(error, UnsupportedError) and self.second.engine.name == "opdef"
         place = f" on {inputs.title}" if inputs else ""
@@ -168,7 +168,9 @@ class Job:
             return None
         return self.verdict(found[0].status, found[0].reason, tensor=found[0].tensor, inputs=found[0].inputs)
 
-    def differ(self, reason: str, inputs: InputSet | None = None, tensor: str | None = None) -> Verification:
+    def differ(
+        self, reason: str, inputs: TrialInputs | None = None, tensor: str | None = None
+    ) -> Verification:
         return self.verdict("differ", reason, tensor=tensor, inputs=inputs and self.own(inputs.arrays))
 
     def verdict(self, status: Status, reason: str = "", **fields: Any) -> Verification:

@@ -1,28 +1,23 @@
 """Inputs of the whole model that are aimed at its open regions."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain, islice, pairwise, zip_longest
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, widened
+from opdef.difftest.compare import TOLERANCE
 from opdef.difftest.inputs import InputGenerator
 from opdef.equivalence.aims import Aims, aims_of, thresholds, varied
 from opdef.equivalence.proof import Region, prove
 from opdef.equivalence.regions import RegionTest
-from opdef.equivalence.side import Runner, upstream
-from opdef.equivalence.trials import GENERATED_SECONDS, InputSet
-from opdef.errors import OpdefError
+from opdef.equivalence.side import Runner
+from opdef.equivalence.steering import Target, against_constants, steered
+from opdef.equivalence.trials import TrialInputs
 from opdef.graph import Model, Value
-from opdef.graph.meta import Array
-from opdef.runtime.extract import extract
 
 MAX_REGIONS = 8  # that are aimed at
 _MAX_TARGETS = 6
-_FACTORS = np.geomspace(1e-3, 1e6, 10)
-_HALVINGS = 40
 
 
 def aimed_inputs(
@@ -43,14 +38,14 @@ def aimed_sets(
     generator: InputGenerator,
     like: Mapping[str, Any],
     random: np.random.Generator,
-) -> Iterator[InputSet]:
+) -> Iterator[TrialInputs]:
     """Regions that differ alone come first, and the kinds of search take turns."""
     tests = sorted(tests, key=lambda test: test.status == "passed")
     whole = [test.region for test in tests if test.region.cause == "empty"]
     tests, model = tests[:MAX_REGIONS], first.side.model
     for region in whole:
         if empty := generator.sized(dict.fromkeys(region.empty, 0)):
-            yield InputSet("empty inputs", empty.arrays)
+            yield TrialInputs("empty inputs", empty.arrays)
     yield from (planted for test in tests for planted in _planted(test, model, like))
     by_value = _by_value(model, [test.region for test in tests], like, random, first.side.is_heavy)
     searches = [by_value, _by_size(tests, model, generator)]
@@ -61,22 +56,22 @@ def aimed_sets(
     yield from _in_turn(searches)
 
 
-def _in_turn(searches: list[Iterator[InputSet]]) -> Iterator[InputSet]:
+def _in_turn(searches: list[Iterator[TrialInputs]]) -> Iterator[TrialInputs]:
     return (inputs for inputs in chain.from_iterable(zip_longest(*searches)) if inputs is not None)
 
 
-def _planted(test: RegionTest, model: Model, like: Mapping[str, Any]) -> Iterator[InputSet]:
+def _planted(test: RegionTest, model: Model, like: Mapping[str, Any]) -> Iterator[TrialInputs]:
     """Where a region reads the model's own inputs, the values on which it differs alone."""
     if test.witness:
         arrays, inputs = test.witness.inputs.arrays, set(model.graph.inputs)
         own = {
             one.before.name: arrays[n]
-            for n, group in test.inputs.items()
+            for n, group in test.inputs.groups.items()
             for one in group
             if one.before in inputs
         }
         if own:
-            yield InputSet(test.witness.inputs.title, {**like, **own})
+            yield TrialInputs(test.witness.inputs.title, {**like, **own})
 
 
 def _by_value(
@@ -85,7 +80,7 @@ def _by_value(
     like: Mapping[str, Any],
     random: np.random.Generator,
     is_heavy: bool = False,
-) -> Iterator[InputSet]:
+) -> Iterator[TrialInputs]:
     aims = sum(map(aims_of, regions), Aims()) + thresholds(model.graph.walk())
 
     def is_free(value: Value) -> bool:
@@ -99,7 +94,7 @@ def _by_value(
     return varied(like, [value.name for value in model.graph.inputs if is_free(value)], aims, random)
 
 
-def _by_size(tests: Sequence[RegionTest], model: Model, generator: InputGenerator) -> Iterator[InputSet]:
+def _by_size(tests: Sequence[RegionTest], model: Model, generator: InputGenerator) -> Iterator[TrialInputs]:
     ends = sum((test.aims for test in tests), Aims()).sizes
     tried = set()
     axes = [
@@ -112,46 +107,21 @@ def _by_size(tests: Sequence[RegionTest], model: Model, generator: InputGenerato
         for wanted in (size, *({axis: size} for axis in list(dict.fromkeys(axes))[:4])):
             if (found := generator.sized(wanted)) and (key := tuple(found.sizes.items())) not in tried:
                 tried.add(key)
-                yield InputSet(found.title, found.arrays)
+                yield TrialInputs(found.title, found.arrays)
 
 
-def _steered(tests: Sequence[RegionTest], first: Runner, like: Mapping[str, Any]) -> Iterator[InputSet]:
-    """Scale the floating inputs until an inner tensor crosses a value at which something changes."""
-    model = first.side.inferred
-    floats = [n for n, one in like.items() if isinstance(one, np.ndarray) and one.dtype.name in TOLERANCE]
-    inputs = set(model.graph.inputs)
-    defaults = {one.name: one.weight.array for one in inputs if one.weight}
-    targets = [(value, goal) for value, goal in dict.fromkeys(_targets(tests, model)) if value not in inputs]
-    for value, goal in targets[: 1 if first.side.is_heavy else _MAX_TARGETS] if floats else ():
-        nodes = upstream([value])
-        runner = first.on(extract(model, (node for node in model.graph if node in nodes), [value]))
-        found = []
-        for direction in ({**like} | {name: np.ones_like(like[name]) for name in floats}, like):
-            scaled = partial(_scaled, {**defaults, **direction}, floats)
-            found += map(scaled, _crossing(partial(_miss, runner, scaled, goal)))
-        first.sessions.close(runner)
-        yield from (InputSet(f"inputs that bring '{value.name}' to {goal:g}", arrays) for arrays in found)
+def _steered(tests: Sequence[RegionTest], first: Runner, like: Mapping[str, Any]) -> Iterator[TrialInputs]:
+    steps = (node for node in first.side.inferred.graph if node.has("step"))
+    targets = [one for one in dict.fromkeys([*_targets(tests), *against_constants(steps)]) if one[0].producer]
+    yield from steered(first, like, targets[: 1 if first.side.is_heavy else _MAX_TARGETS])
 
 
-def _scaled(arrays: Mapping[str, Any], names: list[str], factor: float) -> dict[str, Any]:
-    with np.errstate(over="ignore"):
-        moved = {
-            name: np.asarray(factor * widened(arrays[name])).astype(arrays[name].dtype) for name in names
-        }
-    return {**arrays, **moved}
-
-
-def _miss(runner: Runner, scaled: Callable[[float], Mapping[str, Any]], goal: float, factor: float) -> Array:
-    [array] = runner.run(scaled(factor), GENERATED_SECONDS).values()
-    return widened(np.asarray(array)).reshape(-1) - goal
-
-
-def _targets(tests: Sequence[RegionTest], model: Model) -> Iterator[tuple[Value, float]]:
-    """What each region reads where it differs alone, then the operand and threshold of each step op."""
+def _targets(tests: Sequence[RegionTest]) -> Iterator[Target]:
+    """What each region reads where it differs alone."""
     for test in tests:
-        if test.witness and test.witness.worst and test.sources:
+        if test.witness and test.witness.worst:
             difference = test.witness.worst[1].difference
-            for source, name in zip(test.sources, test.inputs, strict=True):
+            for name, source in test.inputs.sources.items():
                 array = test.witness.inputs.arrays[name]
                 if isinstance(array, np.ndarray) and array.dtype.name in TOLERANCE and array.size:
                     is_aligned = array.size == difference.size and array.ndim == len(difference.at)
@@ -163,29 +133,3 @@ def _targets(tests: Sequence[RegionTest], model: Model) -> Iterator[tuple[Value,
                     goal = float(array[at] if at is not None else array.flat[np.argmax(np.abs(array))])
                     if np.isfinite(goal):
                         yield source, goal
-    for node in model.graph:
-        fixed = [one.const for one in node.input_values if one.meta.size == 1] if node.has("step") else []
-        for const in (one for one in fixed if one is not None and one.dtype.name in TOLERANCE):
-            yield from ((one, float(const.item())) for one in node.input_values if not one.is_const)
-
-
-def _crossing(miss: Callable[[float], Array]) -> list[float]:
-    """Factors just either side of one at which some element of `miss(factor)` is 0, and a little past it."""
-    try:
-        grid = [(factor, miss(factor)) for factor in (*-_FACTORS[::-1], 0.0, *_FACTORS)]
-        spans = sorted(pairwise(grid), key=lambda span: abs(span[0][0]))
-        for (low, below), (high, above) in spans:
-            if (
-                below.shape == above.shape
-                and (places := np.flatnonzero(np.sign(below) * np.sign(above) < 0)).size
-            ):
-                side = np.sign(below[places[0]])
-                for _ in range(_HALVINGS):
-                    middle = (low + high) / 2
-                    if np.float32(middle) in (np.float32(low), np.float32(high)):
-                        break
-                    low, high = (middle, high) if np.sign(miss(middle)[places[0]]) == side else (low, middle)
-                return [high, low, 1.05 * high, 0.95 * low]
-    except (OpdefError, IndexError):  # the model refuses such inputs, or the tensor's size depends on them
-        pass
-    return []

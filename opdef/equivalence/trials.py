@@ -21,7 +21,7 @@ MAX_ABORTS = 3
 BATCH, MAX_BATCH_BYTES = 16, 128 << 20
 
 
-class InputSet(NamedTuple):
+class TrialInputs(NamedTuple):
     title: str
     arrays: Mapping[str, Any]
     # An "edge" set has ties or extreme values, which magnify rounding errors.
@@ -29,7 +29,7 @@ class InputSet(NamedTuple):
 
 
 class Trial(NamedTuple):
-    inputs: InputSet
+    inputs: TrialInputs
     expected: Mapping[str, Any]
     actual: Mapping[str, Any]
     weighed: dict[str, Weighed]  # for each output that could be compared
@@ -72,7 +72,7 @@ class Tester:
             self.first = first.on(chance.with_stand_ins(first.side.model, [one.before for one in drawn]))
             self.second = second.on(chance.with_stand_ins(second.side.model, [one.after for one in drawn]))
 
-    def trials(self, sets: Iterable[InputSet], limit: int | None = None) -> Iterator[Trial]:
+    def trials(self, sets: Iterable[TrialInputs], limit: int | None = None) -> Iterator[Trial]:
         """A trial for each set, up to `limit`, on which the first model runs."""
         for inputs, expected, actual in self.results(sets, limit):
             if isinstance(actual, OpdefError):
@@ -81,8 +81,8 @@ class Tester:
                 yield Trial(inputs, expected, actual, self._weighed(inputs, expected, actual))
 
     def results(
-        self, sets: Iterable[InputSet], limit: int | None = None
-    ) -> Iterator[tuple[InputSet, dict[str, Any], dict[str, Any] | OpdefError]]:
+        self, sets: Iterable[TrialInputs], limit: int | None = None
+    ) -> Iterator[tuple[TrialInputs, dict[str, Any], dict[str, Any] | OpdefError]]:
         """Each set with the outputs of both models, or with the second one's error."""
         runs = islice(self._first_runs(sets), limit)
         is_heavy = self.first.side.is_heavy or self.second.side.is_heavy
@@ -90,7 +90,7 @@ class Tester:
             results = [self._second_run(inputs) for inputs, _ in batch]
             yield from ((*one, result) for one, result in zip(batch, results, strict=True))
 
-    def _first_runs(self, sets: Iterable[InputSet]) -> Iterator[tuple[InputSet, dict[str, Any]]]:
+    def _first_runs(self, sets: Iterable[TrialInputs]) -> Iterator[tuple[TrialInputs, dict[str, Any]]]:
         for inputs in sets:
             if self._aborts >= MAX_ABORTS and inputs.kind != "given":
                 return
@@ -109,14 +109,14 @@ class Tester:
             handed = {chance.stand_in(number): expected[name] for number, name in enumerate(self._drawn)}
             yield inputs._replace(arrays={**inputs.arrays, **handed}), expected
 
-    def _second_run(self, inputs: InputSet) -> dict[str, Any] | OpdefError:
+    def _second_run(self, inputs: TrialInputs) -> dict[str, Any] | OpdefError:
         try:
             return self.second.run(converted(inputs.arrays, self.second.side.declared), _seconds(inputs))
         except OpdefError as error:
             return error
 
     def _weighed(
-        self, inputs: InputSet, expected: Mapping[str, Any], actual: Mapping[str, Any]
+        self, inputs: TrialInputs, expected: Mapping[str, Any], actual: Mapping[str, Any]
     ) -> dict[str, Weighed]:
         def plain(name: str, tolerance: float = 0.0) -> Weighed:
             found = compare(expected[name], actual.get(name), 0, tolerance, finite_only=self.finite_only)
@@ -152,7 +152,9 @@ class Tester:
             self._tolerances[output] = min(of(one.side.inferred) for one in (self.first, self.second))
         return self._tolerances[output]
 
-    def _by_chance(self, names: list[str], inputs: InputSet, expected: Mapping[str, Any]) -> dict[str, bool]:
+    def _by_chance(
+        self, names: list[str], inputs: TrialInputs, expected: Mapping[str, Any]
+    ) -> dict[str, bool]:
         """For each of these outputs that varies from run to run, whether its distribution has changed."""
         random = chance.random_outputs(self.first.side.model) if names else set()
         names = [name for name in names if name in random]
@@ -173,7 +175,7 @@ class Tester:
             for name in names
         }
 
-    def _nudged_runs(self, inputs: InputSet) -> Iterator[dict[str, Any]]:
+    def _nudged_runs(self, inputs: TrialInputs) -> Iterator[dict[str, Any]]:
         side = self.first.side
         for model, arrays in nudged(side.inferred, inputs.arrays, 2 if side.is_heavy else NUDGED_RUNS):
             try:
@@ -191,7 +193,7 @@ def says_something(result: Any) -> bool:
     return bool(result.size and (result.dtype.kind in "OSU" or np.isfinite(widened(result)).any()))
 
 
-def _batch(runs: Iterator[tuple[InputSet, dict[str, Any]]], count: int) -> list[Any]:
+def _batch(runs: Iterator[tuple[TrialInputs, dict[str, Any]]], count: int) -> list[Any]:
     batch, size = [], 0
     for inputs, expected in islice(runs, count):
         batch.append((inputs, expected))
@@ -216,5 +218,5 @@ def converted(arrays: Mapping[str, Any], model: Model) -> dict[str, Any]:
     return cast
 
 
-def _seconds(inputs: InputSet) -> float | None:
+def _seconds(inputs: TrialInputs) -> float | None:
     return None if inputs.kind == "given" else GENERATED_SECONDS

@@ -13,7 +13,7 @@ from opdef.equivalence.regions import MAX_FLIPS, RegionTest
 from opdef.equivalence.results import Compared, Verification
 from opdef.equivalence.search import aimed_sets
 from opdef.equivalence.side import Runner
-from opdef.equivalence.trials import InputSet, Tester, Trial, says_something
+from opdef.equivalence.trials import Tester, Trial, TrialInputs, says_something
 from opdef.errors import OpdefError
 from opdef.graph import Value
 
@@ -70,7 +70,7 @@ class RegionSearch:
             job.seen.notes.append(f"the whole models were not run: {job.refusal or self.tester.refusal}")
         return job.verdict("agree", basis="tested")
 
-    def _whole(self, sets: Iterable[InputSet], limit: int | None = None) -> Verification | None:
+    def _whole(self, sets: Iterable[TrialInputs], limit: int | None = None) -> Verification | None:
         return self.job.first_fault(self.tester.trials(sets, limit), self._judge)
 
     def _search(self, like: Mapping[str, Any]) -> Verification | None:
@@ -78,7 +78,7 @@ class RegionSearch:
         in_doubt = any(test.status != "passed" or test.changed_constant for test in self.tests)
         limit = AIMED_SETS[in_doubt, job.first.side.is_heavy]
 
-        def sets() -> Iterator[InputSet]:
+        def sets() -> Iterator[TrialInputs]:
             return islice(aimed_sets(self.tests, job.first, job.generator, like, job.random(1)), 2 * limit)
 
         found = self._whole(sets(), limit)
@@ -88,7 +88,7 @@ class RegionSearch:
             )
         return found
 
-    def _in_true_float16(self, sets: Iterable[InputSet]) -> Verification | None:
+    def _in_true_float16(self, sets: Iterable[TrialInputs]) -> Verification | None:
         """An engine may compute float16 in float32, which hides an overflow that other devices have."""
         job = self.job
         first, second = (
@@ -138,7 +138,7 @@ class RegionSearch:
     def _all_replayable(self) -> bool:
         return all(test.stands_alone and not test.region.path for test in self.tests)
 
-    def _first_fault(self, inputs: InputSet, limit: int | None) -> tuple[RegionTest, Value] | None:
+    def _first_fault(self, inputs: TrialInputs, limit: int | None) -> tuple[RegionTest, Value] | None:
         """The first region that goes wrong on the very values that the first model gives it."""
         tests = [test for test in self.tests if test.stands_alone and not test.region.path][:limit]
         for test, real in zip(tests, self._captured(tests, inputs.arrays), strict=True):
@@ -160,7 +160,9 @@ class RegionSearch:
         """What each region reads in a run of the first model, or None where no run gives that."""
         done = 0
         try:
-            groups = self.tester.first.captured([test.sources for test in tests], inputs or {})
+            groups = self.tester.first.captured(
+                [list(test.inputs.sources.values()) for test in tests], inputs or {}
+            )
             for test, real in zip(tests, groups, strict=True) if inputs is not None else ():
                 done += 1
                 yield None if test.region.path else real
@@ -264,4 +266,4 @@ class RegionSearch:
 
 
 def _constant(test: RegionTest) -> str:
-    return str(test.region.constants[0]) if test.region.constants else ""
+    return str(test.region.constants[0]) if test.region.constants and test.region.cause == "constant" else ""

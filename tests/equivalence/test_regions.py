@@ -100,6 +100,13 @@ def test_a_tested_result_names_its_region_and_never_says_proved():
             "GreaterOrEqual",
             id="a tie after arithmetic",
         ),
+        pytest.param(
+            ROWS + " <float low = {1e9}, float high = {1.1e9}, float o = {0}>",
+            "e = Exp(x) g = Greater(e, low) l = Less(e, high) k = And(g, l) w = Where(k, o, x) y = Sin({})",
+            "x",
+            "w",
+            id="a window that the region's own arithmetic hides",
+        ),
     ],
 )
 def test_a_counterexample_is_found_and_reproduces(signature, body, old, new):
@@ -129,6 +136,13 @@ def test_a_difference_that_no_input_reaches_is_inconclusive_and_names_its_consta
     result = opdef.verify(*pair(signature, "s = Sin(x) y = Min(s, a)", "s = Sin(x) y = Min(s, b)"))
     assert (result.status, result.regions[0].status) == ("inconclusive", "differs")
     assert "5.0 before and 6.0 after" in result.reason
+
+
+def test_a_condition_that_no_test_meets_is_inconclusive():
+    signature = "(int64[4] x) => (int64[4] y) <int64 k = {7919}, int64 rare = {62710561}, int64 m = {100003}>"
+    hidden = "p = Mul(x, x) q = Mod(p, m) r = Mul(q, k) e = Equal(r, rare) y = Where(e, k, x)"
+    result = opdef.verify(*pair(signature, "y = Identity(x)", hidden))
+    assert (result.status, "no test made 'e' true" in result.reason) == ("inconclusive", True)
 
 
 def test_a_few_flips_of_bit_equal_operands_are_a_difference():
