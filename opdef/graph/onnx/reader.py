@@ -1,8 +1,7 @@
 """From ONNX's messages to the IR."""
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,10 +23,11 @@ from opdef.graph.meta import UNKNOWN, Array, MetaTensor
 from opdef.graph.onnx import tensors
 from opdef.graph.onnx.attributes import decode_attribute
 from opdef.graph.onnx.external import DataFiles, external_tensors
-from opdef.graph.onnx.functions import inline_calls, name_slots
 from opdef.graph.onnx.messages import copy_fields, readable
+from opdef.graph.onnx.model import OnnxModel
 from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import sort_nodes, used_in_training
+from opdef.graph.onnx.pins import pin_ambiguous_weights, pin_running_statistics
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, signature
 from opdef.graph.onnx.wire import LARGE, Tickets
 from opdef.graph.weights import DataFile, Stored, byte_size
@@ -39,26 +39,6 @@ TOO_DEEP = f"subgraphs are nested deeper than the limit of {MAX_NESTING}"
 
 _NESTED = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
-
-
-@dataclass(eq=False, repr=False)
-class OnnxModel(Model):
-    def declared_outputs(self) -> list[MetaTensor]:
-        infos = self.graph.origin.output if self.graph.origin is not None else ()
-        declared = {info.name: tensors.meta_of(info.type) for info in infos}
-        outputs = zip(self.output_names, self.graph.outputs, strict=True)
-        return [declared.get(name, value.meta) for name, value in outputs]
-
-    def inlined(self) -> Model:
-        return inline_calls(self) if self.functions else self
-
-    def as_written(self, node: Node) -> Node:
-        if not node.domain.startswith(FUNCTION) or self.callee(node) is not None:
-            return node
-        twin = Node(node.domain, node.type, node.inputs, node.outputs, node.attrs, blocks=node.blocks)
-        twin.name, twin.version, twin.origin, twin.graph = node.name, node.version, node.origin, node.graph
-        name_slots(twin)
-        return twin
 
 
 class _UndefinedValueError(InputError):
@@ -182,7 +162,7 @@ class _Reader:
         graph = self.graph(proto.graph)
         for name in used_in_training(proto) & self.scope.keys():
             self.scope[name].pinned = True
-        _pin_running_statistics(graph)
+        pin_running_statistics(graph)
         if self.nested_values:
             _make_unique(self.nested_values, set(self.scope))
         return graph
@@ -268,7 +248,7 @@ class _Reader:
                 continue
             is_opaque |= bool(attribute.ref_attr_name)
             attrs[attribute.name] = self.attribute(attribute)
-        if (len(blocks) > 1 and _pin_ambiguous_weights(blocks.values(), scope)) or is_opaque:
+        if (len(blocks) > 1 and pin_ambiguous_weights(blocks.values(), scope)) or is_opaque:
             domain = FUNCTION + domain
         slots = signature(domain, op_type, version)
         outputs = [self.define(name) if name else None for name in proto.output[:]]
@@ -362,27 +342,6 @@ def subgraphs(attribute: AttributeProto) -> dict[str, GraphProto]:
 
 def _label(proto: NodeProto) -> str:
     return f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
-
-
-def _pin_ambiguous_weights(blocks: Collection[Graph], outer: Mapping[str, Value]) -> bool:
-    """Pin each initializer that hides an outer value which a sibling branch reads, and that value.
-
-    onnxruntime then reads the outer value in both branches, and onnx's reference runtime does not.
-    """
-    hiding = [value for block in blocks for value in block.weights if value.name in outer]
-    captured = {value for block in blocks for value in block.captures()} if hiding else set()
-    ambiguous = [value for value in hiding if outer[value.name] in captured]
-    for value in ambiguous:
-        value.pinned = outer[value.name].pinned = True
-    return bool(ambiguous)
-
-
-def _pin_running_statistics(graph: Graph) -> None:
-    """onnxruntime updates a training batch norm's statistics in place, so those that others see are state."""
-    for node in graph.walk():
-        if node.type == "BatchNormalization" and len(node.outputs) > 1:
-            for value in (*node.input_values[3:], *node.output_values[1:]):
-                value.pinned |= any(user is not node for user in value.users)
 
 
 def _make_unique(values: Sequence[Value], taken: set[str]) -> None:
