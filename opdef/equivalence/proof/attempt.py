@@ -67,7 +67,7 @@ class Attempt:
         fixed: dict[Hashable, int] = {}
         for value in before.graph.inputs:
             twin = twins.get(value.name)
-            own, other = _sizes(value), twin and _sizes(twin)
+            own, other = _sizes(value), None if twin is None else _sizes(twin)
             if own is not None and other is not None and len(own) == len(other):
                 fixed |= {
                     k: n

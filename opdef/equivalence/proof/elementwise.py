@@ -147,7 +147,7 @@ def _computed(b: Builder, op: str, operands: list[Tensor], dtype: DType) -> Tens
         return None
     plain = [array if array.dtype.hasobject else array.astype(np.int64).astype(object) for array in arrays]
     elements = np.empty(np.broadcast_shapes(*(array.shape for array in plain)), object)
-    elements.flat = [_ON_SIZES[op](*numbers) for numbers in np.broadcast(*plain)]
+    elements.flat[:] = [_ON_SIZES[op](*numbers) for numbers in np.broadcast(*plain)]
     return as_sizes(b, elements, dtype)
 
 

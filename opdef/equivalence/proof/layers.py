@@ -55,6 +55,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     batch = broadcast_shapes(b, left[:-2], right[:-2])
     shape = (*batch, *dims(x)[-2:-1], *dims(y)[1:][-1:])
     x, y = reshaped(x, left), reshaped(y, right)
+    sizes: Shape
     core = layout.unbroadcast(b, y) if len(right) > 2 else y
     if all(size == 1 for size in dims(core)[:-2]) and dims(core)[-2:] == right[-2:]:
         x, y, sizes = broadcast_to(b, x, (*batch, *left[-2:])), core, (1, count(batch) * left[-2])

@@ -44,9 +44,9 @@ def reshape(b: Builder, x: Tensor, target: Sequence[Size]) -> Tensor:
     b.need_equal(count(tuple(shape)), size)
     # A size that the model computes in a roundabout way has, in any run that succeeds, the plain value.
     for axis, one in enumerate(shape if count(tuple(shape)) != size else ()):
-        others = count((*shape[:axis], *shape[axis + 1 :]))
-        plain = exact_quotient(size, others) if any(atom.function for atom in atoms(one)) else None
-        if plain is not None and b.case.at_most(1, others):
+        rest = count((*shape[:axis], *shape[axis + 1 :]))
+        plain = exact_quotient(size, rest) if any(atom.function for atom in atoms(one)) else None
+        if plain is not None and b.case.at_most(1, rest):
             return reshaped(x, (*shape[:axis], plain, *shape[axis + 1 :]))
     return reshaped(x, shape)
 

@@ -32,7 +32,7 @@ def frozen(item: Any, terms: Terms) -> Hashable:
         return item if item and not math.isnan(item) else repr(item) if repr(item) != "0.0" else 0
     if isinstance(item, list | tuple):
         return tuple([one if type(one) is int else frozen(one, terms) for one in item])
-    return terms.constant(item) if isinstance(item, np.ndarray) else item  # type: ignore[no-any-return]
+    return terms.constant(item) if isinstance(item, np.ndarray) else item
 
 
 def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:

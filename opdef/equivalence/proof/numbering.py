@@ -78,9 +78,7 @@ class Numbering(Builder):
     def graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         check(len(inputs) == len(graph.inputs))
         self.tensors.update(zip(graph.inputs, inputs, strict=True))
-        self.tensors.update(
-            {value: self.stored(value) for value in graph.weights if value not in graph.inputs}
-        )
+        self.tensors.update({value: self.stored(value) for value in graph.weights if not value.overridable})
         for node in graph:
             self.tensors.update(zip(node.output_values, self._node(node), strict=True))
             if self.after_node:
@@ -225,7 +223,8 @@ class Numbering(Builder):
         op = node.op
         slots = sorted(self._given(node).items())
         values = [value for _, held in slots for value in held]
-        operands = [self.tensors[value] for value in values]
+        shaped = node.operands("reads_shape")
+        operands = [self._blank(self.tensors[v]) if v in shaped else self.tensors[v] for v in values]
         if op is None or op.schema(node.version) is None:
             self.assume(f"the unknown op {node.type} gives equal results for equal operands")
             unique = False
@@ -263,6 +262,12 @@ class Numbering(Builder):
         self.need(EFFECT if op and op.side_effects else "runs", call)
         self.adopt(needs, call)
         return self._results(node, call)
+
+    def _blank(self, x: Tensor) -> Tensor:
+        """What stands for an operand of which only the shape and dtype matter."""
+        if x.shape is None or x.dtype is None:
+            return x
+        return Tensor(self.terms.make("blank", None, (), x.dtype, None), x.shape)
 
     def _given(self, node: Node) -> dict[str, tuple[Value, ...]]:
         """A node's inputs, but for those that only hold what their absence would mean."""

@@ -59,8 +59,9 @@ class Regions:
             if is_effect
             else f"{name} might fail where BEFORE runs"
         )
-        own = ((node,), ()) if side == 0 else ((), (node,))
-        return Region(*own, (), (), "failure", reason, path=blocks_around(node) if side else ())
+        if side == 0:
+            return Region((node,), (), (), (), "failure", reason)
+        return Region((), (node,), (), (), "failure", reason, path=blocks_around(node))
 
     def _behind(self, outputs: Sequence[Pair]) -> Region:
         # A cut is assumed only after the region that ends there, so no later value can be an input.

@@ -44,7 +44,7 @@ class ConstantDifference(NamedTuple):
 
     before_name: str
     after_name: str
-    index: tuple[int, ...]
+    index: tuple[int, ...]  # type: ignore[assignment]
     before: Any
     after: Any
     differing: int  # how many elements differ

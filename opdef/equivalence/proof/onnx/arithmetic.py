@@ -12,7 +12,7 @@ from opdef.equivalence.proof.onnx.table import FLOATS, NUMBERS, SINGLE, rule
 from opdef.equivalence.proof.terms import Tensor, is_float
 from opdef.graph.onnx.tensors import DTYPES
 
-_OLD = {"axis": None, "broadcast": 0}
+_OLD: dict[str, Any] = {"axis": None, "broadcast": 0}
 
 
 def _name(b: Builder) -> str:

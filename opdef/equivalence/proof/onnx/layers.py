@@ -135,7 +135,7 @@ def conv_transpose(
     check(output_padding is None or len(output_padding) == len(kernel))
     check(output_shape is None or output_shape)
     extra = tuple(output_padding) if output_padding and any(output_padding) else None
-    window = _window(kernel, auto_pad, pads, strides, dilations, extra, output_shape and tuple(output_shape))
+    window = _window(kernel, auto_pad, pads, strides, dilations, extra, tuple(output_shape or ()))
     return _biased(builder, layers.conv(builder, x, w, window, group, transposed=True), b)
 
 

@@ -160,7 +160,9 @@ def slice_(
     strides = [1] * len(first) if steps is None else fixed(sizes_in(steps))
     check(first and len(first) == len(last) == len(chosen) == len(strides))
     spans = zip(chosen, first, last, strides, strict=True)
-    return narrowing.cut(b, data, {axis: layout.span(b, shape[axis], *bounds) for axis, *bounds in spans})
+    return narrowing.cut(
+        b, data, {axis: layout.span(b, shape[axis], start, end, step) for axis, start, end, step in spans}
+    )
 
 
 @rule("Split", since=2)

@@ -30,6 +30,6 @@ def integers(*sources: Setting) -> list[Size]:
 
 def number(*sources: Any) -> Any:
     """One number, from the first source that the node has."""
-    source = next((one for one in sources if one is not None), None)
+    source: Any = next((one for one in sources if one is not None), None)
     check(isinstance(source, Tensor | int | float))
     return scalar_in(source)
