@@ -14,6 +14,7 @@ from opdef.rewrite import Builder, Refuse, Value
 
 MAX_CANCELLATION = 256  # how many times smaller than its parts a merged offset may be
 MAX_LOST_SHARE = 1 / 64  # of an offset, when it is added to a larger one
+_LARGEST_OFFSET = {2: 256, 4: 4096, 8: 2**41}  # by the bytes of the float type
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Affine:
 
 def refuse_huge_offsets(dtype: DTypeLike, *offsets: Array) -> None:
     """Adding a huge number rounds the other operand, and `x + 12582912 - 12582912` is written to do that."""
-    largest = max(MAX_CANCELLATION, 2 ** (np.finfo(np.dtype(dtype)).nmant - 11))
+    largest = _LARGEST_OFFSET[np.dtype(dtype).itemsize]
     if any((np.isfinite(offset) & (np.abs(offset) > largest)).any() for offset in offsets):
         raise Refuse(f"an offset above {largest} rounds what it is added to, and may nearly cancel later")
 
