@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -112,7 +113,7 @@ def _print_accuracy(accuracy: Accuracy) -> None:
         say(f"warning: float16 overflows in {names}" + f" and {more} more" * (more > 0), fg="yellow")
 
 
-def _print_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+def _print_table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
     """Plain columns, which never wrap or cut a name."""
     lines = [header, *((literal(name), *figures) for name, *figures in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

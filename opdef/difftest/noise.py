@@ -24,6 +24,7 @@ from opdef.difftest.compare import (
 )
 from opdef.graph import Model, Node, Value, Weight
 from opdef.graph.meta import Array
+from opdef.registry.traits import Trait
 
 # How far a number is nudged, relative to its size, by the shortest format that the model computes in.
 NUDGE = {"float64": 4e-15, "float32": 1e-6, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -35,7 +36,7 @@ MAX_NOISE = 0.05
 # A larger weight is left alone, to save memory: the smaller ones around it give noise enough.
 MAX_NUDGED_ELEMENTS = 1 << 20
 
-_ARITHMETIC = ("elementwise", "reduction", "convolution", "product", "normalization")
+_ARITHMETIC: tuple[Trait, ...] = ("elementwise", "reduction", "convolution", "product", "normalization")
 
 
 class Outcome(IntEnum):
@@ -185,7 +186,7 @@ def _rewire(user: Node, old: Value, new: Value) -> None:
 def _moved(array: Any, step: float, seed: tuple[int, ...]) -> Any:
     if not isinstance(array, np.ndarray) or array.dtype.name not in NUDGE:
         return array
-    steps = np.random.default_rng(seed).choice(np.float32([-1, -0.5, 0.5, 1]), array.shape)
+    steps = np.random.default_rng(seed).choice(np.array([-1, -0.5, 0.5, 1], np.float32), array.shape)
     with np.errstate(all="ignore"):
         wide = widened(array)
         moved = np.asarray(wide + wide * (step * steps)).astype(array.dtype)

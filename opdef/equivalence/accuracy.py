@@ -28,7 +28,7 @@ class Bounds:
     def __post_init__(self) -> None:
         for name, bound in vars(self).items():
             most, legal = (1, "from 0 to 1") if name == "min_cosine" else (1e308, "that is finite, 0 or more")
-            if bound is not None and not (isinstance(bound, Real) and 0 <= bound <= most):
+            if bound is not None and not (isinstance(bound, Real) and 0 <= float(bound) <= most):
                 raise InputError(f"{name} is {bound!r}; it must be a number {legal}")
 
     def __bool__(self) -> bool:

@@ -42,10 +42,10 @@ def aims_of(region: Region) -> Aims:
     changed = [*_changed_entries(region), *(olds - news), *(news - olds)]
     rows = [index for one in region.constants for index in one.index]
     values = [_plain(value) for one in region.constants for value in (one.before, one.after)]
-    shared = [one for one in olds if not isinstance(one, Real) or abs(one) < _FILLER]
+    shared = [one for one in olds if not isinstance(one, int | float) or abs(one) < _FILLER]
     everything = [*rows[:1], *values, *rows, *changed, *shared]
     return Aims(
-        _first((one for one in everything if isinstance(one, Real) and abs(one) < 1e38), MAX_NUMBERS),
+        _first((one for one in everything if isinstance(one, int | float) and abs(one) < 1e38), MAX_NUMBERS),
         _first(
             (abs(n) for n in (*changed, *rows[:2]) if isinstance(n, int) and 1 < abs(n) < _ENDLESS), MAX_SIZES
         ),
@@ -56,7 +56,9 @@ def aims_of(region: Region) -> Aims:
 def thresholds(nodes: Iterable[Node]) -> Aims:
     """The constants of step ops, which decide whether a difference reaches an output."""
     found = list(constants(node for node in nodes if node.has("step")))
-    return Aims(_first((one for one in found if isinstance(one, Real) and abs(one) < _FILLER), MAX_NUMBERS))
+    return Aims(
+        _first((one for one in found if isinstance(one, int | float) and abs(one) < _FILLER), MAX_NUMBERS)
+    )
 
 
 def constants(nodes: Iterable[Node]) -> Iterator[Any]:

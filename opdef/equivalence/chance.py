@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opdef.difftest.compare import magnitudes, widened
 from opdef.equivalence.proof import Pair, Proof
 from opdef.graph import MetaTensor, Model, Node, Value
 from opdef.graph.conformance import is_random
 from opdef.graph.ir import reads
+from opdef.graph.meta import Array
 
 SAMPLES = 24  # runs of each model
-# Two samples of one distribution have a t-statistic beyond this about once in a billion times.
+# Two samples of one distribution have a t-statistic beyond this less than once in a million times.
 _SIGNIFICANT = 8
+_MAX_ELEMENTS = 1 << 16
 
 
 def draws(node: Node) -> bool:
@@ -67,14 +68,23 @@ def distributions_differ(firsts: Sequence[Any], seconds: Sequence[Any]) -> bool:
         return len(shapes[0]) == len(shapes[1]) == 1
     if not firsts[0].size:
         return False
+    olds, news = (np.array([_finite(one) for one in runs]) for runs in (firsts, seconds))
+    if np.ptp(olds, axis=0).any() != np.ptp(news, axis=0).any():
+        return True  # only one of them is random
     # The first run only gives a direction, along which a change of sign or of order shows.
-    direction = np.sign(np.nan_to_num(widened(firsts[0])))
-    left, right = (np.array([_summary(one, direction) for one in runs[1:]]) for runs in (firsts, seconds))
-    spread = np.sqrt(left.var(0, ddof=1) / len(left) + right.var(0, ddof=1) / len(right))
-    least = 1e-3 * np.abs(left).max(0)
-    return bool((np.abs(left.mean(0) - right.mean(0)) > _SIGNIFICANT * spread + least).any())
+    left, right = (_summaries(runs[1:], np.sign(olds[0])) for runs in (olds, news))
+    spread = np.sqrt(left.var(1, ddof=1) / left.shape[1] + right.var(1, ddof=1) / right.shape[1])
+    least = 1e-3 * np.abs(left).max(1)
+    return bool((np.abs(left.mean(1) - right.mean(1)) > _SIGNIFICANT * spread + least).any())
 
 
-def _summary(array: Any, direction: Any) -> list[float]:
-    values = np.nan_to_num(widened(array), nan=0, posinf=0, neginf=0).astype(np.float64)
-    return [values.mean(), magnitudes(array).mean(), values.std(), (values * direction).mean()]
+def _summaries(runs: Array, direction: Array) -> Array:
+    """A few statistics of each run, one to a row."""
+    by_chance = runs - runs.mean(0)
+    return np.array([runs.mean(1), np.abs(runs).mean(1), by_chance.std(1), (runs * direction).mean(1)])
+
+
+def _finite(array: Array) -> Array:
+    """Flat, and with no more elements than the statistics need."""
+    flat = array.reshape(-1)[:: array.size // _MAX_ELEMENTS + 1]
+    return np.nan_to_num(flat.astype(np.float64), nan=0, posinf=0, neginf=0)

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from opdef.difftest.noise import precision
 from opdef.equivalence.accuracy import Bounds, Measured, measure, summary
 from opdef.equivalence.interface import broken_promise
 from opdef.equivalence.job import Job
 from opdef.equivalence.layers import inspect_layers
-from opdef.equivalence.results import Accuracy, Compared, Verification
+from opdef.equivalence.results import Accuracy, Compared, Layer, Verification
 from opdef.equivalence.trials import Tester, TrialInputs, converted, says_something
 from opdef.errors import OpdefError
 from opdef.graph import Model
@@ -56,7 +57,9 @@ def within(job: Job, bounds: Bounds) -> Verification:
     return job.verdict("agree", basis="tested")
 
 
-def _results(job: Job, tester: Tester) -> Iterator:  # type: ignore[type-arg]
+def _results(
+    job: Job, tester: Tester
+) -> Iterator[tuple[TrialInputs, dict[str, Any], dict[str, Any] | OpdefError]]:
     if job.given:
         yield from tester.results(job.given_sets())
         return
@@ -64,7 +67,7 @@ def _results(job: Job, tester: Tester) -> Iterator:  # type: ignore[type-arg]
         yield from tester.results(job.generated_sets(edges=False))
 
 
-def _layers(job: Job, inputs: TrialInputs) -> tuple:  # type: ignore[type-arg]
+def _layers(job: Job, inputs: TrialInputs) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
     try:
         arrays = converted(inputs.arrays, job.second.side.declared)
         tensors, layers, overflows = inspect_layers(job.first, job.second, inputs.arrays, arrays)

@@ -17,10 +17,11 @@ from opdef.equivalence.side import Runner
 from opdef.graph import Model, Node, Value
 from opdef.graph.ir import reads
 from opdef.graph.meta import Array
+from opdef.registry.traits import Trait
 
 NAMED_LAYERS = 5
 _SAMPLED = 8192  # elements of each tensor
-_CONVERSIONS = ("cast", "copy", "quantize", "dequantize")
+_CONVERSIONS: tuple[Trait, ...] = ("cast", "copy", "quantize", "dequantize")
 # Tensors that share no name are paired only if their cosine is within this of 1...
 _MAX_DISTANCE = 0.2
 # ...and a shared name makes two tensors count as this many times closer.
@@ -102,7 +103,7 @@ def _paired(olds: dict[Value, Sample], news: dict[Value, Sample]) -> dict[Value,
     for side, samples in enumerate((olds, news)):
         for value, sample in samples.items():
             groups[sample.shape][side].append(value)
-    pairs = {}
+    pairs: dict[Value, Value] = {}
     for lefts, rights in groups.values():
         parts = -(-max(len(lefts), len(rights)) // _MAX_GROUP) if lefts and rights else 0
         for part in range(parts):

@@ -200,4 +200,4 @@ def _distinct(results: list[list[Any]], new: Sequence[Any]) -> list[list[Any]]:
 
 def _step(node: Node) -> Step:
     inputs, outputs = node.input_values, [value for value in node.output_values if value.users]
-    return Step(node.type, tuple(value.name for value in inputs), tuple(value.name for value in outputs))
+    return Step(node.type, tuple(value.label for value in inputs), tuple(value.label for value in outputs))

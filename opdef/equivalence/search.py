@@ -104,7 +104,8 @@ def _by_size(tests: Sequence[RegionTest], model: Model, generator: InputGenerato
         if not isinstance(dim, int)
     ]
     for size in [*(end + 1 for end in ends), *(2 * end + 1 for end in ends), *ends, 1] if axes else ():
-        for wanted in (size, *({axis: size} for axis in list(dict.fromkeys(axes))[:4])):
+        choices: list[Any] = [size, *({axis: size} for axis in list(dict.fromkeys(axes))[:4])]
+        for wanted in choices:
             if (found := generator.sized(wanted)) and (key := tuple(found.sizes.items())) not in tried:
                 tried.add(key)
                 yield TrialInputs(found.title, found.arrays)

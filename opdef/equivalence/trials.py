@@ -88,7 +88,8 @@ class Tester:
         is_heavy = self.first.side.is_heavy or self.second.side.is_heavy
         while batch := _batch(runs, BATCH if is_heavy else 1):
             results = [self._second_run(inputs) for inputs, _ in batch]
-            yield from ((*one, result) for one, result in zip(batch, results, strict=True))
+            for (inputs, expected), result in zip(batch, results, strict=True):
+                yield inputs, expected, result
 
     def _first_runs(self, sets: Iterable[TrialInputs]) -> Iterator[tuple[TrialInputs, dict[str, Any]]]:
         for inputs in sets:

@@ -139,7 +139,9 @@ def _checked_sizes(shapes: object, dims: Any, seed: object) -> dict[str, list[in
             raise InputError(f"{name} must be a dict of lists of sizes by {by}, not a {type(given).__name__}")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed is {seed!r}; it must be a whole number, 0 or more")
-    return {name: [sizes] if isinstance(sizes, Integral) else sizes for name, sizes in (dims or {}).items()}
+    return {
+        name: [int(sizes)] if isinstance(sizes, Integral) else sizes for name, sizes in (dims or {}).items()
+    }
 
 
 def _check_inputs(job: Job) -> None:

@@ -83,7 +83,11 @@ def _comparison(before: Model, after: Model, verification: Verification | None) 
     old, new = before.op_counts(), after.op_counts()
     counts = [(op, old[op], new[op]) for op in old | new if old[op] != new[op]]
     counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1]))
-    facts = {"counts": counts, "totals": (old.total(), new.total()), "verification": verification}
+    facts: dict[str, Any] = {
+        "counts": counts,
+        "totals": (old.total(), new.total()),
+        "verification": verification,
+    }
     if verification is None:
         return facts
     regions = sorted(verification.regions, key=lambda region: _URGENCY.index(region.status))
