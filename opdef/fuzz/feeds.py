@@ -35,12 +35,12 @@ def input_sets(mutant: Mutant, model: Model, seed: int) -> Iterator[dict[str, Ar
     inputs = model.graph.inputs
     if mutant.magnitude == 1:
         yield {value.name: mutant.examples[value.name] for value in inputs if not value.overridable}
-    random = np.random.default_rng(seed)
     is_dynamic = any(value.meta.size is None for value in inputs)
-    for feeding in (*_USUAL, *_DYNAMIC * is_dynamic):
+    for number, feeding in enumerate((*_USUAL, *_DYNAMIC * is_dynamic)):
         feeds: dict[str, Array] = {}
-        for value in inputs:
-            example = mutant.examples[value.name]
+        for place, value in enumerate(inputs):
+            # Each input has its own generator, so that a mutation elsewhere does not change its data.
+            example, random = mutant.examples[value.name], np.random.default_rng([seed, number, place])
             if value.name not in mutant.held:
                 data = draw(_shape(value, example, feeding, not feeds), example.dtype, feeding.style, random)
                 if data.dtype.kind == "f":

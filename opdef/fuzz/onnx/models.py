@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opdef.fuzz.seeds.sketch import AtOpset, Expr, Ops, Sketches, const, fed, op, w, x
+from opdef.fuzz.seeds.sketch import Atom, AtOpset, Expr, Ops, Sketches, const, fed, op, w, x
 
-FLOAT = 1
+FLOAT, INT64 = 1, 7
 BATCH, TOKENS, HEADS, HEAD, WIDTH, VOCABULARY = 2, 3, 2, 4, 8, 7
 
 contrib = Ops("com.microsoft::")
 
 
 def graphs() -> Sketches:
-    yield "encoder", AtOpset(17, encoder())
+    yield "encoder", AtOpset(12, encoder())
     yield "decoder", decoder()
     yield "fused_attention", fused_attention()
     yield "quantised_convolutions", quantised_convolutions()
@@ -23,11 +23,11 @@ def graphs() -> Sketches:
     yield "recurrent", recurrent()
 
 
-def tokens() -> Expr:
+def tokens() -> Atom:
     return fed([[1, 4, 2], [6, 0, 3]], "int64")
 
 
-def mask(dtype: str = "int64") -> Expr:
+def mask(dtype: str = "int64") -> Atom:
     return fed([[1, 1, 1], [1, 1, 0]], dtype)
 
 
@@ -41,7 +41,8 @@ def linear(data: Expr) -> Expr:
 
 
 def norm(data: Expr) -> Expr:
-    return op.LayerNormalization(data, w(WIDTH), w(WIDTH), axis=-1, epsilon=1e-5)
+    centred = data - op.ReduceMean(data, axes=[-1])
+    return centred / op.Sqrt(op.ReduceMean(centred**2.0, axes=[-1]) + 1e-12) * w(WIDTH) + w(WIDTH)
 
 
 def heads(data: Expr, *order: int) -> Expr:
@@ -53,10 +54,15 @@ def joined(data: Expr) -> Expr:
 
 
 def encoder() -> Expr:
-    """Embeddings, and one layer of BERT."""
-    positions = op.Gather(w(TOKENS, WIDTH), [list(range(TOKENS))] * BATCH)
-    hidden = norm(op.Gather(w(VOCABULARY, WIDTH), tokens()) + positions + op.Gather(w(2, WIDTH), mask()))
-    bias = (1.0 - op.Cast(op.Unsqueeze(op.Unsqueeze(mask(), [1]), [2]), to=FLOAT)) * -10000.0
+    """Embeddings, and one layer of BERT, at opset 12."""
+    words, segments, visible = (
+        fed(one.data, "int64", "batch", "tokens") for one in (tokens(), mask(), mask())
+    )
+    count = op.Cast(op.Gather(op.Shape(words), 1), to=INT64)
+    positions = op.Expand(op.Unsqueeze(op.Range(0, count, 1), axes=[0]), op.Shape(words))
+    hidden = op.Gather(w(VOCABULARY, WIDTH), words) + op.Gather(w(TOKENS, WIDTH), positions)
+    hidden = norm(hidden + op.Gather(w(2, WIDTH), segments))
+    bias = (1.0 - op.Cast(op.Unsqueeze(op.Unsqueeze(visible, axes=[1]), axes=[2]), to=FLOAT)) * -10000.0
     scores = op.MatMul(heads(linear(hidden)), heads(linear(hidden), 0, 2, 3, 1)) / math.sqrt(HEAD)
     attended = joined(op.MatMul(op.Softmax(scores + bias, axis=3), heads(linear(hidden))))
     hidden = norm(linear(attended) + hidden)
@@ -85,7 +91,8 @@ def fused_attention() -> list[Expr]:
     tables = (w(VOCABULARY, WIDTH), w(TOKENS, WIDTH), None, w(WIDTH), w(WIDTH))
     hidden = contrib.EmbedLayerNormalization(mask("int32"), None, *tables).parts(2)[0]
     hidden = contrib.Attention(hidden, matrix(WIDTH, 3 * WIDTH), w(3 * WIDTH), mask("int32"), num_heads=HEADS)
-    hidden = contrib.SkipLayerNormalization(linear(hidden), x(BATCH, TOKENS, WIDTH), w(WIDTH), w(WIDTH))
+    projected = op.MatMul(hidden, x(BATCH, WIDTH, WIDTH)) + w(WIDTH)
+    hidden = contrib.SkipLayerNormalization(projected, op.Neg(hidden), w(WIDTH), w(WIDTH))
     hidden = contrib.MultiHeadAttention(hidden, hidden, op.Neg(hidden), num_heads=HEADS)
     lengths = const([TOKENS - 1] * BATCH, "int32"), const(TOKENS, "int32")
     grouped = contrib.GroupQueryAttention(
@@ -138,9 +145,7 @@ def quantised_products() -> list[Expr]:
     second = quantised(op.LeakyRelu(quantised(op.Gemm(first, stored(4, 4), bias), 0.0533)), 0.0533)
     chosen = quantised(op.Where(x(4, 4, dtype="bool"), second, 0.5), 0.0533)
     blocks = op.DequantizeLinear(w(32, 4, dtype="int8"), w(2, 4, positive=True), axis=0, block_size=16)
-    step, origin = const(0.0173), const(121, "uint8")
-    again = op.QuantizeLinear(op.DequantizeLinear(x(4, 4, dtype="uint8"), step, origin), step, origin)
-    return [chosen, quantised(second * chosen, 0.0931), op.MatMul(x(4, 32), blocks), op.Transpose(again)]
+    return [chosen, quantised(second * chosen, 0.0931), op.MatMul(x(4, 32), blocks)]
 
 
 def integer_layers() -> list[Expr]:

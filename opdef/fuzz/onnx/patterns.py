@@ -161,9 +161,8 @@ def activations() -> Sketches:
     yield "bias_gelu", biased * (op.Erf(biased / math.sqrt(2)) + 1.0) * 0.5
     tanh = op.Tanh((a + a**3.0 * 0.044715) * math.sqrt(2 / math.pi)) + 1.0
     yield "gelu_tanh", AtOpset(20, a * 0.5 * tanh)
-    cubic = op.Tanh(a * math.sqrt(2 / math.pi) * (a * (a * 0.044715) + 1.0)) + 1.0
-    yield "gelu_tanh_by_mul", cubic * (a * 0.5)
-    yield "gelu_tanh_by_pow", a * 0.5 * tanh
+    cubic = op.Tanh(a * math.sqrt(2 / math.pi) * (a * 0.044715 * a + 1.0)) + 1.0
+    yield "gelu_tanh_by_mul", op.Neg(cubic * (a * 0.5))
     yield "swiglu", a * op.Sigmoid(a) * x(4, 4, 4)
     yield "not_where", op.Where(op.Not(op.Less(a, 0.5)), a, x(4, 4, 4))
     yield "nan_guard", op.Where(op.IsNaN(a), 0.0, a)
@@ -222,6 +221,7 @@ def views() -> Sketches:
     yield "squeeze_unsqueeze", op.Relu(op.Unsqueeze(op.Squeeze(ones, [2]), [2]))
     yield "unsqueeze_squeeze", op.Relu(op.Squeeze(op.Unsqueeze(ones, [1]), [1]))
     yield "unsqueeze_constant", cube + op.Unsqueeze(w(3), [1])
+    yield "old_unsqueeze_constant", AtOpset(11, op.Neg(cube + op.Unsqueeze(w(3), axes=[0])))
     yield "expand_add", op.Expand(x(3, 1), [3, 3]) + cube
     yield "cast_cast", op.Cast(op.Cast(cube, to=DOUBLE), to=HALF)
     yield "cast_through_float", op.Cast(op.Cast(x(4, 4, dtype="int32"), to=FLOAT), to=HALF)
@@ -343,6 +343,11 @@ def pairs() -> Sketches:
     a = x(4, 4, 4)
     for type in ("Equal", "Greater", "GreaterOrEqual", "LessOrEqual"):
         yield f"not_{type.lower()}", op.Not(Call(type, (op.Round(a), 1.0)))
+    step, origin = const(0.0173), const(121, "uint8")
+    yield (
+        "requantise",
+        op.QuantizeLinear(op.DequantizeLinear(x(4, 4, dtype="uint8"), step, origin), step, origin),
+    )
     yield "exp_log", op.Log(op.Exp(a))
     yield "neg_abs", op.Abs(op.Neg(a))
     yield "square_sqrt", op.Sqrt(op.Abs(a) ** 2.0)

@@ -44,7 +44,8 @@ class OnnxRuntimePasses(EnginePasses):
 
     # In a default CPU session these change nothing, or run with optimisation off too.
     _IDLE = (
-        "BiasDropoutFusion", "GroupQueryAttentionFusion", "GroupQueryAttentionPreNormFusion",
+        "BiasDropoutFusion", "BiasSoftmaxFusion",
+        "GroupQueryAttentionFusion", "GroupQueryAttentionPreNormFusion",
         "MatMulActivationFusion", "MemcpyTransformer",  # for other providers
         "FreeDimensionOverrideTransformer", "CastChainElimination",  # need a session option
         "CastFloat16Transformer", "RemoveDuplicateCastTransformer",
