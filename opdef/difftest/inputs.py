@@ -213,7 +213,7 @@ class InputGenerator:
                     return found
                 solver = relations.plain if solver is relations.roomy else solver
             less = {atom: size if atom in fixed else (size + 1) // 2 for atom, size in wishes.items()}
-            if not shrink or less == wishes:
+            if not shrink or less == wishes or (found is None and solver.is_exhausted):
                 return None
             wishes = less
 

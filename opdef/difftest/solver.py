@@ -16,8 +16,9 @@ Assignment = dict[Atom, int]
 _FURTHEST = 1 << 22  # the largest size that is tried
 _NEARBY = 64  # how far around a size to look for one that meets a periodic demand, such as a multiple of 32
 _TRIES = 40  # the most sizes of one symbol that are weighed in one move
+_ALONE = 6  # the most symbols of one demand that are tried singly
 _MOVES = 4  # of one symbol
-_EFFORT = 400_000  # evaluations of a demand, after which it gives up
+_EFFORT = 50_000  # evaluations of a demand, after which it gives up
 
 
 class Solver:
@@ -31,7 +32,7 @@ class Solver:
     def solve(self, wishes: Assignment, fixed: Collection[Atom] = ()) -> Assignment | None:
         """A value for each symbol of `wishes`. Those in `fixed` keep theirs. None if none was found."""
         current, moves = dict(wishes), Counter[Atom]()
-        self._effort = _EFFORT
+        self._effort = _EFFORT + 20 * len(self._demands)
         given_up: set[int] = set()
         unmet = self._unmet(current)
         while remaining := [index for index in unmet if index not in given_up]:
@@ -48,6 +49,11 @@ class Solver:
             moves.update(move.keys())
         return current
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the last search ran out of effort."""
+        return self._effort < 0
+
     def first_unmet(self, assignment: Assignment) -> Demand | None:
         return next((self._demands[i] for i in self._unmet(assignment) if i < self._needed), None)
 
@@ -60,7 +66,7 @@ class Solver:
         self, index: int, free: list[Atom], current: Assignment, unmet: list[int]
     ) -> tuple[Assignment, list[int]] | None:
         best: tuple[tuple[int, int, float], Assignment, list[int]] | None = None
-        for group in [[each] for each in free] + [free] * (len(free) > 1):
+        for group in [[each] for each in free[-_ALONE:]] + [free] * (len(free) > 1):
             for size in self._candidates(self._demands[index], group, current):
                 move = dict.fromkeys(group, size)
                 left = self._unmet(current | move)

@@ -22,6 +22,7 @@ from opdef.infermeta.polynomial import (
     order,
     product,
     substitute,
+    symbols,
     terms_of,
     total,
 )
@@ -185,7 +186,9 @@ def _broadcast(sizes: frozenset[Size]) -> Size:
         if differ(size, 1):
             return size
     for size in kept[::-1]:
-        if any(other is not size and _is_one_with(size, other) for other in kept):
+        atom = as_atom(size)
+        is_symbol = atom is not None and atom.function is None
+        if not is_symbol and any(other is not size and _is_one_with(size, other) for other in kept):
             kept.remove(size)
     lows, highs = zip(*map(bounds, kept), strict=True)
     return kept[0] if len(kept) == 1 else applied(BROADCAST, kept, max(min(lows), 0), max(highs))
@@ -200,7 +203,7 @@ def _is_one_with(size: Size, other: Size) -> bool:
     lone = as_atom(other - constant)
     if lone is None or lone.function or not lone.low <= 1 - constant <= lone.high:
         return False
-    return substitute(size, {lone: 1 - constant}) == 1
+    return lone in symbols(size) and substitute(size, {lone: 1 - constant}) == 1
 
 
 def nonzero_or(size: Size, other: Size) -> Size:

@@ -303,4 +303,5 @@ def _is_modest(size: Size) -> bool:
         return abs(size) <= _MAX_FACTOR
     terms = terms_of(size)
     small = all(len(part) <= _MAX_DEGREE and abs(factor) <= _MAX_FACTOR for part, factor in terms.items())
+    small = small and all(len(atom.arguments) <= _MAX_TERMS for atom in atoms(size))
     return small and len(terms) <= _MAX_TERMS and depth(size) <= _MAX_DEPTH
