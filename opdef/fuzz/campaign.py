@@ -132,7 +132,7 @@ def _read(sources: Any, noun: str, max_nodes: int, max_bytes: int) -> dict[str, 
         named = {f"{noun} {number}": source}
         if isinstance(source, str | os.PathLike):
             files = models_in(Path(source)) if Path(source).is_dir() else []
-            named = {str(file): file for file in files or [source]}
+            named = {str(file): file for file in files or [Path(source)]}
         for name, one in named.items():
             model = one if isinstance(one, Model) else load(one)
             if model.missing_weights:

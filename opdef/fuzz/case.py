@@ -78,6 +78,10 @@ class Edit(Enum):
     UNKNOWN_RANKS = "written with inputs of unknown rank"
 
 
+# These change who else uses an item, or when it is known, so they do not count as varying it.
+KEEPS_THE_ITEM = (Edit.SHARE, Edit.RUN_TIME, Edit.OVERRIDABLE, Edit.AS_TENSOR, Edit.CONSTANT)
+
+
 class Mutation(NamedTuple):
     """One change to a graph. Where it concerns no node or no item, those fields are empty."""
 
@@ -152,7 +156,7 @@ class Symptom(Enum):
 
     @property
     def verdict(self) -> Literal["wrong", "invalid", "crash"]:
-        return self.value[1]  # type: ignore[return-value]
+        return self.value[1]
 
 
 class Evidence(NamedTuple):

@@ -10,14 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from opdef.files import write_files
-from opdef.fuzz.case import Edit, GraphCase, TrialResult
+from opdef.fuzz.case import KEEPS_THE_ITEM, GraphCase, TrialResult
 from opdef.fuzz.job import Culprit, Description, Fault, Report, Try
 from opdef.fuzz.results import INPUTS, ISSUE, RESULT, SCRIPT, Finding, ProbeResult
 
 MAX_ERRORS = 5  # different ones to keep
-
-# These leave the item itself as it was.
-_NOT_VARYING = (Edit.SHARE, Edit.RUN_TIME, Edit.OVERRIDABLE, Edit.AS_TENSOR, Edit.CONSTANT)
 
 
 class Ledger:
@@ -56,7 +53,7 @@ class Ledger:
         result.valid += 1
         self._tried.add(case.start)
         varied = {
-            f"{one.op}.{one.item}" for one in case.mutations if one.item and one.edit not in _NOT_VARYING
+            f"{one.op}.{one.item}" for one in case.mutations if one.item and one.edit not in KEEPS_THE_ITEM
         }
         if trial.fired:
             result.fired += 1

@@ -9,7 +9,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from opdef.fuzz.case import Edit, GraphCase, Mutation, Symptom, TrialResult, by_place
+from opdef.fuzz.case import KEEPS_THE_ITEM, Edit, GraphCase, Mutation, Symptom, TrialResult, by_place
 from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 
 # Shares of the tasks, among the kinds that have one to give.
@@ -18,6 +18,7 @@ SEEDS, SOURCES, FIRING, IDLE, COMBINATIONS = 11, 3, 8, 1, 1.5
 ALREADY_FAILING, PROMOTED = 0.2, 0.4
 # How soon a mutation comes that is on an item which the target changed, or on an op which it left alone.
 ON_THE_ITEM, ELSEWHERE = 8, 0.5
+FIRST_ON_ITEM = 6  # and the first kind of mutation that is queued for an item of an op
 # How soon each kind of mutation comes, beside 1 for the rest: first what a pass most often forgets.
 URGENCY = {
     Edit.DTYPE: 6, Edit.UNSET: 5, Edit.SET: 3, Edit.ADD_INPUT: 3, Edit.ADD_OUTPUT: 3, Edit.DROP_INPUT: 3,
@@ -163,6 +164,9 @@ class Plan:
                 if op and changed and op not in changed
                 else 1
             )
+            if item and edit not in KEEPS_THE_ITEM:  # coverage counts items, so each gets an early turn
+                self._queued[op, item] += 1
+                aim *= FIRST_ON_ITEM if self._queued[op, item] == 1 else 1
             pace = weight * aim * URGENCY.get(edit, 1) * (min(len(group), 12) / self._queued[place]) ** 0.5
             for turn, mutation in enumerate(self._chance.sample(group, len(group))):
                 rank = (turn + self._chance.random()) / pace

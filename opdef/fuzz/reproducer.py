@@ -40,18 +40,16 @@ def _code(text: str) -> str:
     return f"{_fenced(text, 1)}{padding}{' '.join(text.split())}{padding}{_fenced(text, 1)}"
 
 
+def _block(text: str, language: str = "text") -> str:
+    return f"{_fenced(text, 3)}{language}\n{text.rstrip()}\n{_fenced(text, 3)}"
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters |= {
-    "literal": repr,
-    "code": _code,
-    "block": lambda text, language="text": (
-        f"{_fenced(text, 3)}{language}\n{text.rstrip()}\n{_fenced(text, 3)}"
-    ),
-}
+_TEMPLATES.filters |= {"literal": repr, "code": _code, "block": _block}
 
 
 def second_opinion(baseline: Baseline, trial: TrialResult) -> tuple[str, bool] | None:

@@ -60,7 +60,7 @@ def encoder() -> Expr:
     )
     count = op.Cast(op.Gather(op.Shape(words), 1), to=INT64)
     positions = op.Expand(op.Unsqueeze(op.Range(0, count, 1), axes=[0]), op.Shape(words))
-    hidden = op.Gather(w(VOCABULARY, WIDTH), words) + op.Gather(w(TOKENS, WIDTH), positions)
+    hidden: Expr = op.Gather(w(VOCABULARY, WIDTH), words) + op.Gather(w(TOKENS, WIDTH), positions)
     hidden = norm(hidden + op.Gather(w(2, WIDTH), segments))
     bias = (1.0 - op.Cast(op.Unsqueeze(op.Unsqueeze(visible, axes=[1]), axes=[2]), to=FLOAT)) * -10000.0
     scores = op.MatMul(heads(linear(hidden)), heads(linear(hidden), 0, 2, 3, 1)) / math.sqrt(HEAD)

@@ -129,6 +129,12 @@ def products() -> Sketches:
         "reshape_left_matmul_reshape",
         op.Reshape(op.MatMul(op.Reshape(x(1, 2, 4, 4), [2, 4, 4]), b), [1, 2, 4, 4]),
     )
+    yield "reshape_gemm_reshape", op.Reshape(gemm(op.Reshape(batch, [8, 4])), [2, 4, 4])
+    table = w(6, 4)
+    yield (
+        "tied_weights",
+        op.MatMul(op.Gather(table, fed([[1, 5], [0, 3]], "int64")), op.Transpose(table, perm=[1, 0])),
+    )
     yield "einsum", op.Einsum(batch, x(2, 4, 4), equation="bij,bjk->bik")
 
 
@@ -215,6 +221,7 @@ def views() -> Sketches:
     yield "reshape_reshape", op.Reshape(op.Reshape(x(2, 3, 4), [6, 4]), [3, 2, 4])
     yield "flatten_reshape", op.Reshape(op.Flatten(x(2, 3, 4), axis=2), [-1, 2])
     yield "squeeze_reshape", op.Reshape(op.Squeeze(x(4)), [-1])
+    yield "reshape_and_back", op.Neg(op.Reshape(op.Relu(op.Reshape(x(2, 3, 4), [6, 4])), [2, 3, 4]))
     yield "flatten", op.Flatten(x(2, 3, 4))
     yield "squeeze_squeeze", op.Squeeze(op.Squeeze(ones, [0]), [1])
     yield "unsqueeze_unsqueeze", op.Unsqueeze(op.Unsqueeze(x(3, 3), [0]), [2])
@@ -357,6 +364,9 @@ def pairs() -> Sketches:
     pieces = op.SplitToSequence(a, axis=1, keepdims=0)
     yield "sequence_at", op.SequenceAt(pieces, 1)
     yield "sequence_concat", op.ConcatFromSequence(pieces, axis=2, new_axis=1)
+    built = op.SequenceInsert(op.SequenceConstruct(a, op.Neg(a)), op.Abs(a))
+    yield "sequence_built_and_picked", op.Relu(op.SequenceAt(built, 1))
+    yield "sequence_built_and_joined", op.ConcatFromSequence(built, axis=1)
     edited = op.SequenceErase(op.SequenceInsert(op.SequenceConstruct(a, op.Neg(a)), op.Abs(a), 1), 0)
     yield "sequence_edits", [op.ConcatFromSequence(edited, axis=0), op.SequenceLength(edited)]
     first = op.LabelEncoder(

@@ -226,8 +226,10 @@ class Drawing:
 
         is_wanted = _ZERO_POINT.search(item.name)
         absent = [None] * item.optional
-        options = [*candidates, *absent] if is_wanted else [*absent, *candidates]
-        chosen = self._pick(choice, list(filter(_suits(demands, item, shown), options)))
+        options: list[Any] = [*candidates, *absent] if is_wanted else [*absent, *candidates]
+        chosen: _Candidate | Value | None = self._pick(
+            choice, list(filter(_suits(demands, item, shown), options))
+        )
         if not isinstance(chosen, _Candidate):
             return chosen
         name = self.mutant.new_value(item.name.lower()).name

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -186,7 +187,9 @@ def _size_changes(mutant: Mutant) -> Iterator[dict[int, int]]:
     """Sizes are often products of others, as 384 is of 12 heads of 32, so a size goes with its multiples."""
     leaves = [value for value in mutant.model.graph.values() if value.producer is None]
     present = {size for value in leaves for size in sizes(value)}
-    present |= {int(size) for value in leaves if _is_list(value.const) for size in np.ravel(value.const)}
+    present |= {
+        int(size) for data in filter(_is_list, (value.const for value in leaves)) for size in data.flat
+    }
     large = sorted((size for size in present if SMALL_SIZE < size < 1 << 29), reverse=True)
     for size in large:
         for goal in (SMALL_SIZE // 2, SMALL_SIZE, size // 2, size // 3):
@@ -195,7 +198,7 @@ def _size_changes(mutant: Mutant) -> Iterator[dict[int, int]]:
         yield {size: SMALL_SIZE}
 
 
-def _is_list(data: Array | None) -> bool:
+def _is_list(data: Array | None) -> TypeGuard[Array]:
     return data is not None and data.dtype in ("int32", "int64") and data.ndim < 2 and data.size <= SMALL_SIZE
 
 

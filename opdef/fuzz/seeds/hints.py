@@ -33,7 +33,7 @@ def _in_function(function: Any, depth: int) -> Iterator[Any]:
 
 
 def _is_filled(cell: Any) -> bool:
-    return cell != type(cell)()
+    return bool(cell != type(cell)())
 
 
 def _mentioned(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
