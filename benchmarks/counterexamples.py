@@ -7,7 +7,9 @@ the .npz files beside it. A counterexample counts if onnxruntime then shows the 
 """
 
 import argparse
+import copy
 import random
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -16,49 +18,22 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
 import opdef
+from support.mutants import mutant
 
 MOVED = 1e-3  # of an output's largest value
-SIBLINGS = [
-    ["Add", "Sub", "Mul", "Div", "Max"],
-    ["Relu", "Sigmoid", "Tanh", "Erf", "Abs", "Neg", "Sqrt", "Sin", "Cos"],
-    ["Softmax", "LogSoftmax"], ["ReduceMean", "ReduceMax"], ["Less", "LessOrEqual", "Greater", "Equal"],
-    ["And", "Or"], ["GlobalAveragePool", "GlobalMaxPool"],
-]  # fmt: skip
 
 
-def other_op(graph, chance):
-    node, family = chance.choice([(n, one) for n in graph.node for one in SIBLINGS if n.op_type in one])
-    node.op_type = chance.choice([op for op in family if op != node.op_type])
-    return node.output[0]
+def any_change(model, chance):
+    """The prover's mutants: other ops, attributes, constants and operands."""
+    model.CopyFrom(mutant(chance, opdef.load(copy.deepcopy(model))).to_proto())
 
 
-def swapped_operands(graph, chance):
-    node = chance.choice([n for n in graph.node if n.op_type in ("Sub", "Div", "Concat", "Where", "MatMul")])
-    node.input[-2:] = node.input[-2:][::-1]
-    return node.output[0]
-
-
-def skipped_node(graph, chance):
-    node = chance.choice([node for node in graph.node if node.input and len(node.output) == 1])
-    node.CopyFrom(helper.make_node("Identity", [chance.choice(node.input)], node.output[:], node.name))
-    return node.output[0]
-
-
-def other_attribute(graph, chance):
-    numeric = [(n, a) for n in graph.node for a in n.attribute if a.type in (a.FLOAT, a.INT, a.INTS)]
-    node, attribute = chance.choice(numeric)
-    if attribute.type == attribute.FLOAT:
-        attribute.f *= chance.choice([0, 0.9, 10, 1000])
-    elif attribute.type == attribute.INT:
-        attribute.i += chance.choice([-1, 1])
-    else:
-        attribute.ints[:] = chance.sample(attribute.ints[:], len(attribute.ints))
-    return node.output[0]
-
-
-def other_constant(graph, chance):
+def other_constant(model, chance):
     """One element, one row or all of a tensor changes."""
+    graph = model.graph
     tensors = [*graph.initializer, *(a.t for n in graph.node for a in n.attribute if a.type == a.TENSOR)]
     tensor = chance.choice(tensors)
     array = numpy_helper.to_array(tensor).copy()
@@ -66,28 +41,19 @@ def other_constant(graph, chance):
     change = chance.choice([lambda x: x * 1.02, lambda x: -x, lambda x: x * 0, lambda x: x + 1])
     array[place] = change(array[place].astype(np.float64))
     tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    return f"{tensor.name}{list(place)}"
 
 
-def inserted_clamp(graph, chance):
+def inserted_clamp(model, chance):
+    graph = model.graph
     place, node = chance.choice(
         [one for one in enumerate(graph.node) if one[1].op_type in ("MatMul", "Conv")]
     )
     name, node.output[0] = node.output[0], "unclamped"
     graph.initializer.append(numpy_helper.from_array(np.float32(chance.choice([0.1, 1, 3, 6])), "clamp"))
     graph.node.insert(place + 1, helper.make_node("Min", ["unclamped", "clamp"], [name]))
-    return name
 
 
-MUTATIONS = [
-    other_op,
-    swapped_operands,
-    skipped_node,
-    other_attribute,
-    other_constant,
-    other_constant,
-    inserted_clamp,
-]
+MUTATIONS = [any_change, any_change, any_change, other_constant, inserted_clamp]
 
 
 def outputs(model, sets):
@@ -120,7 +86,8 @@ def trial(before, sets, expected, seed):
     after.CopyFrom(before)
     mutation = chance.choice(MUTATIONS)
     try:
-        place = mutation(after.graph, chance)
+        with np.errstate(all="ignore"):
+            mutation(after, chance)
         if not moved(expected, outputs(after, sets), MOVED):
             return None
     except Exception:  # the mutation does not apply, or onnxruntime refuses the result
@@ -128,7 +95,7 @@ def trial(before, sets, expected, seed):
     result = opdef.verify(before, after)
     if result.status == "differ" and result.inputs is not None and reproduces(before, after, result.inputs):
         return "counterexample"
-    print(f"  seed {seed}, {mutation.__name__} at {place}: {str(result)[:500]}", flush=True)
+    print(f"  seed {seed}, {mutation.__name__}: {str(result)[:500]}", flush=True)
     return result.status
 
 

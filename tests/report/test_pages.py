@@ -92,7 +92,7 @@ def test_the_optimize_page_shows_rewrites_refusals_and_names_as_text(tmp_path):
     run = cli("optimize", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx", "--report", tmp_path / "r.html")
     assert run.exit_code == 0
     page = in_browser(tmp_path / "r.html")
-    for wanted in (*NAMES, "6 nodes before, 4 after", "fold_conv_bn", "training_mode is 1", "relative error"):
+    for wanted in (*NAMES, "6 nodes before, 4 after", "fold_conv_bn", "training_mode is 1", "Proved equal"):
         assert wanted in page.text
     assert len(page.with_class("card")) == 2 <= len(page.with_class("graph"))
 
@@ -104,7 +104,19 @@ def test_the_verify_page_names_the_first_tensor_that_differs(tmp_path):
     assert cli("verify", *paths, "--report", tmp_path / "r.html").exit_code == 1
     page = in_browser(tmp_path / "r.html")
     assert f"tensor '{NAMES[0]}' (Relu) is the first to differ" in page.text
-    assert page.with_class("differ")
+    assert page.text.index("Different") < page.text.index("Open regions: 1") < page.text.index("Ops:")
+    assert (len(page.with_class("region")), len(page.with_class("graph"))) == (1, 2)
+
+
+def test_the_accuracy_page_has_the_table_and_the_error_along_the_graph(tmp_path):
+    chain = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(10))
+    for name, to in (("a", 1), ("b", 10)):
+        body = f"t0 = Cast<to = {to}>(x) {chain} y = Cast<to = 1>(t10)"
+        onnx.save(proto(f"{VECTOR} {{ {body} }}"), tmp_path / f"{name}.onnx")
+    options = ["--rtol", 0.1, "--atol", 0.01, "--report", tmp_path / "r.html"]
+    assert cli("verify", tmp_path / "a.onnx", tmp_path / "b.onnx", *options).exit_code == 0
+    text = Page((tmp_path / "r.html").read_text("utf-8")).text
+    assert all(wanted in text for wanted in ("Within the tolerance", "Cosine", "relative error"))
 
 
 @needs_chromium
