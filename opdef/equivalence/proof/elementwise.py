@@ -62,6 +62,7 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
 }
 # Every op of `pointwise`. "function" is any other of one operand, which its parameters name.
 POINTWISE = frozenset({*_ON_CONSTANTS, "cast", "clamp", "function", "erf", "log", "sigmoid", "tanh"})
+_ROUNDS = ("add", "sub", "mul", "div", "sqrt", "reciprocal")
 # The operands of the step ops and the singular ones.
 _GUARDS = {
     **dict.fromkeys(("sqrt", "reciprocal", "log"), (0,)),
@@ -140,7 +141,7 @@ def _computed(b: Builder, op: str, operands: list[Tensor], dtype: DType) -> Tens
         if dtype.char == "e" and op != "where":
             return _in_float16(b, op, arrays)
         result = b.terms.computed(np.asarray(_ON_CONSTANTS[op](*arrays), dtype))
-        if any(x.term in b.terms.rounded for x in operands) or (is_float(dtype) and op in ("sqrt", "div")):
+        if any(x.term in b.terms.rounded for x in operands) or (is_float(dtype) and op in _ROUNDS):
             b.terms.rounded.add(result.term)
         return result
     if op not in _ON_SIZES or size > MAX_SIZES or dtype.kind not in "bi":
@@ -292,7 +293,8 @@ def _loses_nothing(source: Any, target: Any) -> bool:
 
 def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
     """Keep x between two numbers of its dtype, and leave NaN as it is."""
-    check(low <= high and kind(x) in "iuf")
+    check(not np.isnan([low, high]).any() and kind(x) in "iuf")
+    low = min(low, high)
     core = unbroadcast(b, x)
     if core.term.op == "clamp":
         inner = core.term.params

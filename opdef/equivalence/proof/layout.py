@@ -22,7 +22,7 @@ from opdef.equivalence.proof.builder import (
 from opdef.equivalence.proof.terms import Shape, Tensor, Term, bits, compact, count, is_static
 from opdef.equivalence.proof.views import Axis, Run, View
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import Size, atoms, exact_quotient, total
+from opdef.infermeta.polynomial import Function, Size, as_atom, atoms, exact_quotient, total
 
 _MAX_PARTS = 64  # nested concatenations are flattened up to this many parts, which keeps the time linear
 
@@ -98,14 +98,14 @@ def _of_known(b: Builder, source: Term, view: View) -> tuple[Term, View]:
     else:
         core = compact(core)
         view = views.packed(view.runs, [length > 1 for length in core.shape])
-    return (b.terms.constant(core) if is_const else b.terms.sizes(core, source.dtype)).term, view
+    return (b.terms.rearranged(source, core) if is_const else b.terms.sizes(core, source.dtype)).term, view
 
 
 def transpose(b: Builder, x: Tensor, order: Sequence[Size]) -> Tensor:
     check(len(order) == len(dims(x)))
     moved = axes_in(order, len(order))
     if x.is_const:
-        return b.terms.constant(x.array.transpose(moved))
+        return b.terms.rearranged(x.term, x.array.transpose(moved))
     source, axes, offset = _strided(x)
     return _viewed(b, source, [axes[axis] for axis in moved], offset, [dims(x)[axis] for axis in moved])
 
@@ -140,7 +140,7 @@ def broadcast_to(b: Builder, x: Tensor, shape: Shape) -> Tensor:
     if own == shape:
         return reshaped(x, shape)
     if x.is_const and is_static(shape) and b.terms.affords(count(shape)):
-        return b.terms.constant(np.broadcast_to(x.array, fixed(shape)))
+        return b.terms.rearranged(x.term, np.broadcast_to(x.array, fixed(shape)))
     source, axes, offset = _strided(reshaped(x, own))
     if any(
         size not in (1, wanted) and len(axis) > 1 for size, wanted, axis in zip(own, shape, axes, strict=True)
@@ -159,7 +159,7 @@ def unbroadcast(b: Builder, x: Tensor) -> Tensor:
     """x with size 1 on each axis along which it only repeats."""
     if x.is_const:
         core = compact(x.array)
-        return x if core.shape == x.shape else b.terms.constant(core)
+        return x if core.shape == x.shape else b.terms.rearranged(x.term, core)
     if x.term.op != "view":
         return x
     source, axes, offset = _strided(x)
@@ -202,9 +202,24 @@ def span(b: Builder, size: Size, start: Size, end: Size, step: int) -> tuple[Siz
     if isinstance(end, int) and (1 << 31) - 1 <= end < 1 << 56 and not isinstance(size, int):
         b.assume("every size is below 2**31")
         end = size
+    lengths = _arguments(size, arithmetic.MAX)
+    is_cut = len(lengths) == 2 and lengths[0] == 0
+    is_plain = isinstance(start, int) and start >= 0 and (end == size or isinstance(end, int))
+    if is_plain and not isinstance(size, int) and (is_cut or not b.case.at_most(start, size)):
+        # One form for a slice and for a slice of a slice. The start of an empty one does not matter.
+        ends = list(_arguments(lengths[1] if is_cut else size, arithmetic.MIN))
+        if isinstance(end, int):
+            ends = [one + end for one in ends] if end < 0 else [*ends, end]
+        reach = arithmetic.maximum(arithmetic.minimum(*(one - start for one in ends)), 0)
+        return start, arithmetic.ceil_div(reach, step), step
     low, high = clamped(start), clamped(end)
     reach = high - low if b.case.at_most(low, high) else arithmetic.maximum(high - low, 0)
     return low, arithmetic.ceil_div(reach, step), step
+
+
+def _arguments(size: Size, function: Function) -> tuple[Size, ...]:
+    atom = as_atom(size)
+    return atom.arguments if atom and atom.function is function else (size,)
 
 
 def cut(b: Builder, x: Tensor, spans: Mapping[int, tuple[Size, Size, int]]) -> Tensor:

@@ -190,6 +190,8 @@ class Reals(Forms):
         batch, rows, depth, columns = term.params
         if term.args[1].op == "const" and batch == 1 and isinstance(depth, int) and depth:
             return self._layer(term, x, (1, depth, columns, 1), (rows, columns, 1), whole_windows=True)
+        if term.args[0].op == "const" and batch == 1 and isinstance(depth, int) and depth:
+            return self._layer(term, y, (1, 1, rows, depth), (1, rows, columns), whole_windows=True, side=0)
         x, y = self.unscaled(x), self.unscaled(y)
         return self.then(Form(self.make(term, "matmul", [x.base, y.base], term.params), x.map), y.map)
 
@@ -207,14 +209,16 @@ class Reals(Forms):
         fits |= all(isinstance(room, int) and room >= 0 for room in window.rooms(conv.input))
         return self._layer(term, x, shape, places, whole_windows=unpadded and fits)
 
-    def _layer(self, term: Term, x: Form, shape: Any, places: Shape, *, whole_windows: bool) -> Form:
-        """An op that is linear in its input, with constant weights.
+    def _layer(
+        self, term: Term, x: Form, shape: Any, places: Shape, *, whole_windows: bool, side: int = 1
+    ) -> Form:
+        """An op that is linear in its input, with constant weights as its operand `side`.
 
         `shape` lays the weights out as groups, inputs, channels and the rest. `places` is the result's
         sizes before, of and after the channels. With `whole_windows`, each weight meets an input element.
         """
         assert term.dtype is not None
-        weights, offset = term.args[1], None
+        weights, offset = term.args[side], None
         view = views.packed([Run(size, 0) for size in places], [False, True, False])
         line = x.map.uniform() if x.map is not None and whole_windows else None
         gain, bias, slack, _ = (line or affine.IDENTITY).table[:, 0]
@@ -224,9 +228,10 @@ class Reals(Forms):
             offset = Affine.shifting(bias * laid.sum((1, 3), np.float64), bound, view)
             x = Form(x.base, Affine.scaling(gain, slack))
         x = self.unscaled(x)
-        first, gains = self.weights_like(weights, shape, (x.base, term.op, term.params))
+        first, gains = self.weights_like(weights, shape, (x.base, term.op, term.params, side))
         layer = Form(
-            self.make(term, term.op, [x.base, first], term.params), gains and Affine.scaling(*gains, view)
+            self.make(term, term.op, [x.base, first] if side else [first, x.base], term.params),
+            gains and Affine.scaling(*gains, view),
         )
         return self.then(self.then(layer, x.map), offset)
 

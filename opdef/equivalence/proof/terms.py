@@ -156,6 +156,13 @@ class Terms:
             term.array = array
         return Tensor(term, array.shape)
 
+    def rearranged(self, source: Term, array: Array) -> Tensor:
+        """A constant made of another's elements."""
+        tensor = self.constant(array)
+        if source in self.rounded:
+            self.rounded.add(tensor.term)
+        return tensor
+
     def computed(self, array: Array) -> Tensor:
         """A constant that takes memory of its own."""
         made = len(self.all)

@@ -5,10 +5,20 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from opdef.equivalence.proof import elementwise, layers, layout
-from opdef.equivalence.proof.builder import Builder, axis_in, check, dims, fixed, kind, same_dtype, sizes_in
+from opdef.equivalence.proof.builder import (
+    INT64,
+    Builder,
+    axis_in,
+    check,
+    dims,
+    fixed,
+    kind,
+    same_dtype,
+    sizes_in,
+)
 from opdef.equivalence.proof.layers import Window
 from opdef.equivalence.proof.onnx.table import FLOATS, NUMBERS, SINGLE, rule
-from opdef.equivalence.proof.terms import Tensor, is_float
+from opdef.equivalence.proof.terms import Tensor, count, is_float
 
 Ints = list[int] | None
 
@@ -45,7 +55,7 @@ def gemm(
     product = layers.matmul(builder, left, right)
     result = layers.scaled(builder, product, alpha)
     if c is not None:
-        check(beta)  # or an engine does not read C, and no NaN in it shows
+        check(beta or (c.is_const and np.isfinite(c.array).all()))  # an engine may not read C if beta is 0
         result = elementwise.add(builder, result, layers.scaled(builder, _onto(builder, result, c), beta))
     return product if result == product else builder.fused("gemm", result)
 
@@ -189,6 +199,16 @@ def reduce(
     check(dims(data) and (listed or not noop_with_empty_axes) and kind(data) in "iuf")
     op = b.node.type.removeprefix("Reduce").lower()
     return layers.reduce(b, op, data, listed or range(len(dims(data))), bool(keepdims))
+
+
+@rule("ArgMax ArgMin", dtypes="if")
+def arg_extreme(b: Builder, data: Tensor, axis: int, keepdims: int, select_last_index: int | None) -> Tensor:
+    at, shape = axis_in(axis, len(dims(data))), dims(data)
+    check(not data.is_known)
+    sizes = count(shape[:at]), shape[at], count(shape[at + 1 :])
+    b.need("something to pick from", *sizes)
+    kept = (*shape[:at], *(1,) * keepdims, *shape[at + 1 :])
+    return b.make("pick", (b.node.type, select_last_index or 0, sizes), [data], kept, INT64, guards=(0,))
 
 
 @rule("Softmax", dtypes=FLOATS)

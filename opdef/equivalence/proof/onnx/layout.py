@@ -192,13 +192,14 @@ def gather(b: Builder, data: Tensor, indices: Tensor, axis: int) -> Tensor:
     return layout.gather(b, data, indices, axis)
 
 
-@rule("Pad", since=2, mode="constant", paddings=None, dtypes="ilefd")
+@rule("Pad", since=2, paddings=None, dtypes="ilefd")
 def pad(
     b: Builder,
     data: Tensor,
     pads: Sizes,
     constant_value: Tensor | None,
     axes: Tensor | None,
+    mode: str,
     value: float | None,
 ) -> Tensor:
     rank, amounts = len(dims(data)), sizes_in(pads)
@@ -207,6 +208,7 @@ def pad(
     widths: list[tuple[Size, Size]] = [(0, 0)] * rank
     for index, axis in enumerate(chosen):
         widths[axis] = amounts[index], amounts[index + len(chosen)]
+    check(mode == "constant" or (set(amounts) == {0} and all(b.case.at_most(1, size) for size in dims(data))))
     check(constant_value is None or len(dims(constant_value)) <= 1)
     return layout.pad(b, data, widths, constant_value or b.number(value or 0, data))
 

@@ -16,8 +16,9 @@ from opdef.equivalence.proof.builder import (
 )
 from opdef.equivalence.proof.numbering import Numbering
 from opdef.equivalence.proof.onnx.table import rule
-from opdef.equivalence.proof.terms import Tensor
+from opdef.equivalence.proof.terms import Tensor, dtype_name
 from opdef.graph.ir import Graph
+from opdef.graph.onnx.tensors import DTYPES
 
 
 @rule("If", dtypes="*")
@@ -74,9 +75,15 @@ def sequence_construct(b: Builder, inputs: list[Tensor]) -> Tensor:
     return _sequence(b, inputs)
 
 
+@rule("SequenceEmpty")
+def sequence_empty(b: Builder, dtype: int | None) -> Tensor:
+    return Tensor(b.terms.make("no items", dtype_name(DTYPES[dtype or 1]), (), None, None), None)
+
+
 @rule("SequenceInsert", dtypes="*", position=None)
 def sequence_insert(b: Builder, input_sequence: Tensor, tensor: Tensor) -> Tensor:
-    return _sequence(b, [*_items(input_sequence), tensor])
+    is_empty = input_sequence.term.op == "no items" and input_sequence.term.params == dtype_name(tensor.dtype)
+    return _sequence(b, [tensor] if is_empty else [*_items(input_sequence), tensor])
 
 
 @rule("SequenceAt", dtypes="*")

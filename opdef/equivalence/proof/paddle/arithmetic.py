@@ -136,6 +136,11 @@ def clip(b: Builder, x: Tensor, min: Tensor | float, max: Tensor | float) -> Ten
     return _clamped(b, x, *np.array([number(min), number(max)], x.dtype).tolist())
 
 
+@rule("brelu", dtypes=FLOATS)
+def brelu(b: Builder, x: Tensor, t_min: float, t_max: float) -> Tensor:
+    return clip(b, x, t_min, t_max)
+
+
 @rule("hard_sigmoid", dtypes=FLOATS)
 def hard_sigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
     return layers.hard_sigmoid(b, x, slope, offset)

@@ -59,8 +59,8 @@ def _window(
     *placement: Hashable,
 ) -> Window:
     kernel = tuple(fixed(dims(filter)[2:]))
-    check(len(paddings) in (len(kernel), 2 * len(kernel)) and data_format != "AnyLayout")
-    check(len(data_format) == len(kernel) + 2)
+    check(len(paddings) in (len(kernel), 2 * len(kernel)))
+    check(len(data_format) == len(kernel) + 2 or not data_format.endswith("C"))
     ends = (paddings, paddings) if len(paddings) == len(kernel) else (paddings[::2], paddings[1::2])
     pads = tuple(zip(*ends, strict=True)) if algorithm == "EXPLICIT" else ((0, 0),) * len(kernel)
     special = (algorithm, *placement) if algorithm == "SAME" or any(placement) else None
@@ -122,7 +122,7 @@ def batch_norm(
     use_global_stats: bool,
     trainable_statistics: bool,
 ) -> list[Tensor]:
-    check((use_global_stats or (is_test and not trainable_statistics)) and data_layout != "AnyLayout")
+    check(use_global_stats or (is_test and not trainable_statistics))
     check(len(dims(x)) <= 5 and 0 <= epsilon <= np.float32(0.001))
     ones, zeros = (layout.broadcast_to(b, b.number(number, mean), dims(mean)) for number in (1, 0))
     statistics = [scale or ones, bias or zeros, mean, variance]
