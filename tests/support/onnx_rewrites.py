@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 import opdef
 from opdef.graph.onnx import to_proto
@@ -14,6 +15,8 @@ SIGNS = (lambda x: x, lambda x: -np.abs(x) - 0.1, lambda x: np.abs(x) + 0.1)
 
 def graph(inputs, body, *, opset=17, **constants):
     """A model from ONNX's text syntax. Its outputs are the tensors whose names start with y."""
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip(f"the installed onnx lacks opset {opset}")
     text = f'<ir_version: 10, opset_import: ["": {opset}]> g ({inputs}) => () {{ {body} }}'
     model = onnx.parser.parse_model(text)
     for name, data in constants.items():
