@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -105,7 +106,10 @@ def json_keys(command):
             Path(name).write_text(text)
         run = CliRunner().invoke(main, [*JSON_COMMANDS[command].split(), "--format", "json"])
     assert run.stdout, run.output
-    return sorted(key_paths(json.loads(run.stdout)) - {""})
+    # The keys of the prober's `varied` are data: the items that a run happened to reach.
+    return sorted(
+        path for path in key_paths(json.loads(run.stdout)) if path and not re.match(r"\.varied\.[A-Z]", path)
+    )
 
 
 def pass_names(dialect):
