@@ -241,7 +241,11 @@ NUMBERS = st.sampled_from(["int32", "int64", "float32", "float64"])
 def test_constant_arithmetic(op, dtype, data):
     a = data.draw(arrays.arrays(dtype, (2, 3)))
     b = data.draw(arrays.arrays(dtype, (3,)).filter(lambda b: -1 not in b))
-    assert_evaluates_as_onnxruntime(one_node(op, [a, b]))
+    if op == "Div" and b.dtype.kind == "i" and 0 in b:  # this would end a process that ran onnxruntime 1.24
+        with pytest.raises(OpdefError):
+            evaluated(one_node(op, [a, b]))
+    else:
+        assert_evaluates_as_onnxruntime(one_node(op, [a, b]))
 
 
 @given(arrays.arrays(NUMBERS, 3), st.sampled_from([1, 2, 6, 7, 9, 10, 11]))

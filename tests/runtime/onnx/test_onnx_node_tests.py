@@ -15,11 +15,13 @@ from opdef.infermeta import infer_model
 from opdef.runtime.dispatch import BUILT_IN
 from opdef.runtime.onnx import OnnxRuntime, executor
 
+IS_RECENT = onnx.defs.onnx_opset_version() >= 29
+
 
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        return collect_testcases(None)
 
 
 def is_ours(case):
@@ -46,11 +48,22 @@ def assert_close(actual, expected, case):
         np.testing.assert_allclose(*wide, case.rtol, case.atol, err_msg=case.name, strict=True)
 
 
+def passes_full_check(proto):
+    """Older releases reject a few of their own cases."""
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
 def test_pooling_and_space_depth_pass_on_our_kernels(cases, monkeypatch):
     monkeypatch.delattr(executor, "OnnxRuntime")
     ours = list(filter(is_ours, cases))
-    assert len(ours) >= 54
+    assert len(ours) >= (54 if IS_RECENT else 40)
     for case in ours:
+        if not IS_RECENT and case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
+            continue  # onnx 1.20 expects other numbers here than 1.24 does
         inputs, outputs = data(case)
         assert_close(list(opdef.run(opdef.load(case.model), inputs).values()), outputs, case)
 
@@ -61,7 +74,7 @@ def test_every_case_survives_load_optimise_and_save(cases, tmp_path):
         model, (inputs, outputs) = opdef.load(case.model), data(case)
         result = opdef.optimize(model, verify=False)
         path = opdef.save(result.model, tmp_path / "m.onnx")
-        onnx.checker.check_model(path, full_check=True)
+        onnx.checker.check_model(path, full_check=IS_RECENT or passes_full_check(case.model))
         infer_model(model)
         for value, output in zip(model.graph.outputs, outputs, strict=True):
             if isinstance(output, np.ndarray) and output.dtype.kind != "U":
