@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from opdef.equivalence.proof.builder import Fails
+from opdef.equivalence.proof.builder import EFFECT, Fails
 from opdef.equivalence.proof.cases import Case, Reach
-from opdef.equivalence.proof.numbering import EFFECT, Need, Numbering, Prepared, Workspace
+from opdef.equivalence.proof.numbering import Need, Numbering, Prepared, Workspace
 from opdef.equivalence.proof.results import Pair
 from opdef.equivalence.proof.terms import Shape, Tensor, Term, count
 from opdef.graph.ir import Model, Node, Value

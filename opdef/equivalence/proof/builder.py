@@ -15,6 +15,7 @@ from opdef.infermeta.arithmetic import differ
 from opdef.infermeta.polynomial import Size, order
 
 MAX_SIZES = 256  # elements in a tensor that is followed as polynomials
+EFFECT = "effect"  # the first word of a need that is a side effect, which both models must have
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(bool)
 

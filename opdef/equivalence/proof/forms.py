@@ -13,6 +13,7 @@ from opdef.equivalence.proof.elementwise import COMMUTATIVE
 from opdef.equivalence.proof.terms import Term, Terms
 from opdef.equivalence.proof.views import View
 from opdef.graph.meta import Array
+from opdef.graph.weights import release
 from opdef.infermeta.polynomial import Size
 
 _CANDIDATES = 16  # how many maps or weights on one operand are compared, which keeps the time linear
@@ -96,6 +97,8 @@ class Forms:
                 self._gains[key] = affine.channel_gains(
                     other.array.reshape(shape), weights.array.reshape(shape)
                 )
+                release(other.array)
+                release(weights.array)
             if self._gains[key] is not None:
                 return other, self._gains[key]
         if len(known) < 2 * _CANDIDATES:

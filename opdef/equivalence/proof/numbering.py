@@ -7,14 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from opdef.equivalence.proof import nodes
-from opdef.equivalence.proof.builder import Builder, Fails, Opaque, check
+from opdef.equivalence.proof import nodes, opaque
+from opdef.equivalence.proof.builder import EFFECT, Builder, Fails, Opaque, check
 from opdef.equivalence.proof.cases import Case, Reach
 from opdef.equivalence.proof.nodes import Head
 from opdef.equivalence.proof.reals import Reals
 from opdef.equivalence.proof.rules import Rule
-from opdef.equivalence.proof.terms import Shape, Tensor, Term, Terms, bits, count, dtype_name, is_float
-from opdef.graph.conformance import is_random
+from opdef.equivalence.proof.terms import Shape, Tensor, Terms, count, dtype_name, is_float
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, reads
 from opdef.graph.sensitivity import magnifier
@@ -24,8 +23,6 @@ from opdef.infermeta.symbolic import Symbolic
 
 # What NumPy and Python raise in a rule whose operands make no sense together. The node is then opaque.
 MALFORMED = (ValueError, LookupError, ArithmeticError)
-
-EFFECT = "effect"
 
 
 class Need(NamedTuple):
@@ -45,6 +42,7 @@ class Workspace:
         self.heads: dict[Hashable, Head] = {}
         self.stored: dict[Value, Tensor] = {}
         self.evaluated: dict[Hashable, list[Tensor] | None] = {}
+        self.dtypes: dict[Hashable, Any] = {}
         self.magnifiers: dict[Value, Node | None] = {}
         self.assumptions: dict[str, None] = {}
 
@@ -128,12 +126,12 @@ class Numbering(Builder):
         return self.case.size(key, None if self.loops else Reach.ALL)
 
     def inferred(self, key: Hashable) -> Shape:
-        shape = self._infer(self.node, key)[0].shape
+        shape = self.infer(self.node, key)[0].shape
         if shape is None:
             raise Opaque
         return shape
 
-    def _infer(self, node: Node, key: Hashable) -> list[Symbolic]:
+    def infer(self, node: Node, key: Hashable) -> list[Symbolic]:
         """What `sizes` knows of the outputs, with its new sizes as this case has them."""
         results = self.side.sizes.infer(node, lambda value: nodes.symbolic(self.tensors[value]), key)
         if "declared" in self.side.sizes.assumed:
@@ -192,7 +190,7 @@ class Numbering(Builder):
                 pass
             self.node, self.needs, self.draws = node, [], draws
             del self.recorded[recorded:]
-        return self._opaque(node, head)
+        return opaque.outputs_of(self, node, head)
 
     def _by_rule(self, node: Node, rule: Rule, head: Head) -> list[Tensor]:
         assert head.schema is not None
@@ -209,134 +207,14 @@ class Numbering(Builder):
             self.need(
                 "kernel", node.domain, node.type, head.schema.since, *dict.fromkeys(map(dtype_name, dtypes))
             )
-        return [self._settled(given.get(value)) for value in node.output_values]
+        return [self.settled(given.get(value)) for value in node.output_values]
 
-    def _settled(self, tensor: Tensor | None) -> Tensor:
+    def settled(self, tensor: Tensor | None) -> Tensor:
         if tensor is None:
             return Tensor(self.terms.make("unused", None, (), None, None), None)
         if tensor.shape is not None and 0 in tensor.shape and tensor.dtype is not None:
             return self.make("empty", None, (), tensor.shape, tensor.dtype)
         return tensor
-
-    def _opaque(self, node: Node, head: Head) -> list[Tensor]:
-        """A node that equals only one with the same def items and operands."""
-        op = node.op
-        slots = sorted(self._given(node).items())
-        values = [value for _, held in slots for value in held]
-        shaped = node.operands("reads_shape")
-        operands = [self._blank(self.tensors[v]) if v in shaped else self.tensors[v] for v in values]
-        if op is None or op.schema(node.version) is None:
-            self.assume(f"the unknown op {node.type} gives equal results for equal operands")
-            unique = False
-        else:
-            unique = op.side_effects or (op.random and self._is_random(node))
-        if not unique and (results := self._constant(node, head)) is not None:
-            return results
-        steps = node.has("step") or (node.has("cast", "picks") and self._makes_integers(node))
-        singular = node.operands("singular")
-        guards = [index for index, value in enumerate(values) if steps or value in singular]
-        needs: list[Need] = []
-        with self.in_loop():
-            for _, block in sorted(node.blocks.items()):
-                variables = [self.variable(i, None, value.meta.dtype) for i, value in enumerate(block.inputs)]
-                outputs, inner = self.block(block, variables)
-                operands += outputs
-                needs += inner
-        if self.feeds_magnifier(node):
-            guards = list(range(len(operands)))
-        layout = (
-            [(slot, len(held)) for slot, held in slots],
-            [(n, len(g.outputs)) for n, g in sorted(node.blocks.items())],
-        )
-        params = (
-            head.key,
-            *map(tuple, layout),
-            tuple(x.shape for x in operands),
-            bool(node.blocks) and self.loops,
-        )
-        carries = bool(node.blocks) or node.has("elementwise", "layout")
-        args = tuple(x.term for x in operands)
-        call = self.terms.make("call", params, args, None, None, carries=carries, guards=tuple(guards))
-        if unique:
-            call = self._occurrence(call, node)
-        self.need(EFFECT if op and op.side_effects else "runs", call)
-        self.adopt(needs, call)
-        return self._results(node, call)
-
-    def _blank(self, x: Tensor) -> Tensor:
-        """What stands for an operand of which only the shape and dtype matter."""
-        if x.shape is None or x.dtype is None:
-            return x
-        return Tensor(self.terms.make("blank", None, (), x.dtype, None), x.shape)
-
-    def _given(self, node: Node) -> dict[str, tuple[Value, ...]]:
-        """A node's inputs, but for those that only hold what their absence would mean."""
-        given = dict(node.inputs)
-        for slot in getattr(self.side.part, "ZERO_IF_ABSENT", {}).get(node.type, ()) if node.op else ():
-            state = self.tensors[given[slot][0]] if slot in given else None
-            source = state and (state.term.args[0] if state.term.op == "view" else state.term)
-            if state and source and source.op == "const" and not bits(source.array).any():
-                self.need(
-                    "fits", state.shape, dtype_name(state.dtype), self.tensors[node.input_values[0]].shape
-                )
-                del given[slot]
-        return given
-
-    def _occurrence(self, call: Term, node: Node) -> Term:
-        """The nth draw of a kind in one model is paired with the nth in the other, and with no other draw."""
-        kind = self.reals.of(call), self.loops, node in self.side.live
-        self.draws[kind] += 1
-        if node.op and node.op.random:
-            self.assume("both models draw the same random numbers")
-        return self.terms.make("occurrence", (self.draws[kind], *kind[1:]), (call,), None, None, carries=True)
-
-    def _is_random(self, node: Node) -> bool:
-        return is_random(nodes.with_constants(node, self.tensors))
-
-    def _makes_integers(self, node: Node) -> bool:
-        known = self._infer(node, "dtypes")
-        return any(
-            value.users and not is_float(one.dtype)
-            for value, one in zip(node.output_values, known, strict=True)
-        )
-
-    def _results(self, node: Node, call: Term) -> list[Tensor]:
-        known = iter(self._infer(node, ("size", self.reals.name(call))))
-        outputs = []
-        for slot, values in node.outputs.items():
-            for index in range(len(values)):
-                one = next(known)
-                size = None if one.shape is None else count(one.shape)
-                term = self.terms.make("result", (slot, index), (call,), one.dtype, size, carries=True)
-                outputs.append(self._contents(one) or self._settled(Tensor(term, one.shape)))
-        return outputs
-
-    def _contents(self, known: Symbolic) -> Tensor | None:
-        """A result whose elements `sizes` can tell from sizes alone."""
-        if known.values is None or known.dtype is None or known.shape is None:
-            return None
-        if not all(atom.is_size and self.case.has(atom) for atom in symbols(*known.values)):
-            return None
-        return Tensor(self.vector(known.values, known.dtype).term, known.shape)
-
-    def _constant(self, node: Node, head: Head) -> list[Tensor] | None:
-        """The outputs of a node whose operands are constant."""
-        if head.schema is None or not self.is_foldable():
-            return None
-        operands = [self.tensors[value] for value in reads(node)]
-        key = node if node.blocks else head.key, tuple(node.inputs), tuple(node.outputs), *operands
-        if key not in self.workspace.evaluated:
-            cheap = node.blocks or nodes.is_cheap(node, operands, self._infer(node, "constant"), self.terms)
-            arrays = nodes.evaluated(node, self.side.model, self.tensors) if cheap else None
-            outputs = None
-            if arrays is not None and all(
-                a is not None or not v.users for a, v in zip(arrays, node.output_values, strict=True)
-            ):
-                outputs = [self._settled(None if a is None else self.terms.computed(a)) for a in arrays]
-                if not node.has("layout", "constant", "cast"):
-                    self.terms.rounded.update(x.term for x in outputs)
-            self.workspace.evaluated[key] = outputs
-        return self.workspace.evaluated[key]
 
     def is_foldable(self) -> bool:
         """Whether the node's operands are constant. A loop may take long, so it is a last resort."""

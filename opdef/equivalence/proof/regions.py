@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from opdef.equivalence.proof.attempt import Attempt
+from opdef.equivalence.proof.builder import EFFECT
 from opdef.equivalence.proof.cuts import blocks_around
-from opdef.equivalence.proof.numbering import EFFECT, Numbering
+from opdef.equivalence.proof.numbering import Numbering
 from opdef.equivalence.proof.results import Boundary, Cause, ConstantDifference, Pair, Region
 from opdef.equivalence.proof.terms import CHUNK, Tensor, bits, dtype_name, is_float
 from opdef.graph.ir import Node, Value, reads

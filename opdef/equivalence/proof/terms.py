@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.graph.meta import Array
+from opdef.graph.weights import release
 from opdef.infermeta.polynomial import Size, product
 
 DType = np.dtype[Any]
@@ -130,10 +131,13 @@ class Terms:
             return self._constant((kind, array.tobytes()), array)
         first = self._constant((kind, array.flat[_sample(array.size)].tobytes()), array)
         if first.term.array is array or _same_bits(first.term.array, array):
+            release(first.term.array)
+            release(array)
             return first
         digest = hashlib.sha256()
         for chunk in _chunks(array):
             digest.update(chunk)
+        release(array)
         return self._constant((kind, "digest", digest.digest()), array)
 
     def affords(self, size: Size) -> bool:

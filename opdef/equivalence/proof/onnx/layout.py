@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdef.equivalence.proof import elementwise, layout, narrowing
+from opdef.equivalence.proof import elementwise, layout, narrowing, slices
 from opdef.equivalence.proof.builder import (
     Builder,
     axes_in,
@@ -161,7 +161,7 @@ def slice_(
     check(first and len(first) == len(last) == len(chosen) == len(strides))
     spans = zip(chosen, first, last, strides, strict=True)
     return narrowing.cut(
-        b, data, {axis: layout.span(b, shape[axis], start, end, step) for axis, start, end, step in spans}
+        b, data, {axis: slices.span(b, shape[axis], start, end, step) for axis, start, end, step in spans}
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opdef.equivalence.proof import elementwise, layout, narrowing
+from opdef.equivalence.proof import elementwise, layout, narrowing, slices
 from opdef.equivalence.proof.builder import Builder, axes_in, axis_in, check, dims, fixed, kind
 from opdef.equivalence.proof.paddle.table import FLOATS, Setting, integers, number, rule
 from opdef.equivalence.proof.terms import Tensor, count
@@ -137,7 +137,7 @@ def slice_(
     spans = {}
     for axis, start, end in zip(chosen, first, last, strict=True):
         check(axis not in dropped or start != -1 or end == 0 or arithmetic.differ(end, 0))
-        spans[axis] = layout.span(
+        spans[axis] = slices.span(
             b, shape[axis], start, shape[axis] if axis in dropped and (start, end) == (-1, 0) else end, 1
         )
     return layout.squeeze(b, narrowing.cut(b, input, spans), dropped)

@@ -1,0 +1,145 @@
+"""A node that no rule understands. It equals only one with the same def items and operands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from opdef.equivalence.proof import nodes
+from opdef.equivalence.proof.builder import EFFECT
+from opdef.equivalence.proof.nodes import Head
+from opdef.equivalence.proof.terms import Tensor, Term, bits, count, dtype_name, is_float
+from opdef.graph.conformance import is_random
+from opdef.graph.ir import Node, Value, reads
+from opdef.infermeta.polynomial import symbols
+from opdef.infermeta.symbolic import Symbolic
+
+if TYPE_CHECKING:
+    from opdef.equivalence.proof.numbering import Need, Numbering
+
+
+def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
+    op = node.op
+    slots = sorted(_given(b, node).items())
+    values = [value for _, held in slots for value in held]
+    shaped = node.operands("reads_shape")
+    operands = [_blank(b, b.tensors[v]) if v in shaped else b.tensors[v] for v in values]
+    if op is None or op.schema(node.version) is None:
+        b.assume(f"the unknown op {node.type} gives equal results for equal operands")
+        unique = False
+    else:
+        unique = op.side_effects or (op.random and _is_random(b, node))
+    if not unique and (results := _constant(b, node, head)) is not None:
+        return results
+    steps = node.has("step") or (node.has("cast", "picks") and _makes_integers(b, node))
+    singular = node.operands("singular")
+    guards = [index for index, value in enumerate(values) if steps or value in singular]
+    needs: list[Need] = []
+    with b.in_loop():
+        for _, block in sorted(node.blocks.items()):
+            variables = [b.variable(i, None, value.meta.dtype) for i, value in enumerate(block.inputs)]
+            outputs, inner = b.block(block, variables)
+            operands += outputs
+            needs += inner
+    if b.feeds_magnifier(node):
+        guards = list(range(len(operands)))
+    layout = (
+        [(slot, len(held)) for slot, held in slots],
+        [(n, len(g.outputs)) for n, g in sorted(node.blocks.items())],
+    )
+    params = (
+        head.key,
+        *map(tuple, layout),
+        tuple(x.shape for x in operands),
+        bool(node.blocks) and b.loops,
+    )
+    carries = bool(node.blocks) or node.has("elementwise", "layout")
+    args = tuple(x.term for x in operands)
+    call = b.terms.make("call", params, args, None, None, carries=carries, guards=tuple(guards))
+    if unique:
+        call = _occurrence(b, call, node)
+    b.need(EFFECT if op and op.side_effects else "runs", call)
+    b.adopt(needs, call)
+    return _results(b, node, call)
+
+
+def _blank(b: Numbering, x: Tensor) -> Tensor:
+    """What stands for an operand of which only the shape and dtype matter."""
+    if x.shape is None or x.dtype is None:
+        return x
+    return Tensor(b.terms.make("blank", None, (), x.dtype, None), x.shape)
+
+
+def _given(b: Numbering, node: Node) -> dict[str, tuple[Value, ...]]:
+    """A node's inputs, but for those that only hold what their absence would mean."""
+    given = dict(node.inputs)
+    for slot in getattr(b.side.part, "ZERO_IF_ABSENT", {}).get(node.type, ()) if node.op else ():
+        state = b.tensors[given[slot][0]] if slot in given else None
+        source = state and (state.term.args[0] if state.term.op == "view" else state.term)
+        if state and source and source.op == "const" and not bits(source.array).any():
+            b.need("fits", state.shape, dtype_name(state.dtype), b.tensors[node.input_values[0]].shape)
+            del given[slot]
+    return given
+
+
+def _occurrence(b: Numbering, call: Term, node: Node) -> Term:
+    """The nth draw of a kind in one model is paired with the nth in the other, and with no other draw."""
+    kind = b.reals.of(call), b.loops, node in b.side.live
+    b.draws[kind] += 1
+    if node.op and node.op.random:
+        b.assume("both models draw the same random numbers")
+    return b.terms.make("occurrence", (b.draws[kind], *kind[1:]), (call,), None, None, carries=True)
+
+
+def _is_random(b: Numbering, node: Node) -> bool:
+    return is_random(nodes.with_constants(node, b.tensors))
+
+
+def _makes_integers(b: Numbering, node: Node) -> bool:
+    known = b.infer(node, "dtypes")
+    return any(
+        value.users and not is_float(one.dtype) for value, one in zip(node.output_values, known, strict=True)
+    )
+
+
+def _results(b: Numbering, node: Node, call: Term) -> list[Tensor]:
+    known = iter(b.infer(node, ("size", b.reals.name(call))))
+    outputs = []
+    for slot, values in node.outputs.items():
+        for index in range(len(values)):
+            one = next(known)
+            size = None if one.shape is None else count(one.shape)
+            # Only one of the files may declare the dtype of an unknown op's result.
+            dtype = b.workspace.dtypes.setdefault((b.reals.of(call), slot, index), one.dtype)
+            term = b.terms.make("result", (slot, index), (call,), dtype, size, carries=True)
+            outputs.append(_contents(b, one) or b.settled(Tensor(term, one.shape)))
+    return outputs
+
+
+def _contents(b: Numbering, known: Symbolic) -> Tensor | None:
+    """A result whose elements `sizes` can tell from sizes alone."""
+    if known.values is None or known.dtype is None or known.shape is None:
+        return None
+    if not all(atom.is_size and b.case.has(atom) for atom in symbols(*known.values)):
+        return None
+    return Tensor(b.vector(known.values, known.dtype).term, known.shape)
+
+
+def _constant(b: Numbering, node: Node, head: Head) -> list[Tensor] | None:
+    """The outputs of a node whose operands are constant."""
+    if head.schema is None or not b.is_foldable():
+        return None
+    operands = [b.tensors[value] for value in reads(node)]
+    used = tuple(bool(value.users) for value in node.output_values)
+    key = node if node.blocks else head.key, tuple(node.inputs), tuple(node.outputs), used, *operands
+    if key not in b.workspace.evaluated:
+        cheap = node.blocks or nodes.is_cheap(node, operands, b.infer(node, "constant"), b.terms)
+        arrays = nodes.evaluated(node, b.side.model, b.tensors) if cheap else None
+        outputs = None
+        if arrays is not None and all(
+            a is not None or not v.users for a, v in zip(arrays, node.output_values, strict=True)
+        ):
+            outputs = [b.settled(None if a is None else b.terms.computed(a)) for a in arrays]
+            if not node.has("layout", "constant", "cast"):
+                b.terms.rounded.update(x.term for x in outputs)
+        b.workspace.evaluated[key] = outputs
+    return b.workspace.evaluated[key]
