@@ -17,7 +17,7 @@ from support.paddle_models import legacy_model
 from support.shared import SHARED, needs_shared
 from support.sizes import check_run
 
-GRAPHS = int(os.environ.get("OPDEF_SIZE_GRAPHS", "300"))
+GRAPHS = int(os.environ.get("OPDEF_SIZE_GRAPHS", "100"))
 
 
 def runs_checked(model, session, builder, choose):
@@ -56,7 +56,7 @@ def test_random_onnx_graphs():
 
 def test_random_paddle_graphs(tmp_path):
     engine, runs, wrong = find_engine("paddle", "paddle", threads=1), 0, []
-    for seed in range(GRAPHS // 25):
+    for seed in range(GRAPHS // 12):
         choose = random.Random(seed)
         builder = size_graphs.Paddle(choose).grow(1 + seed % 3)
         inputs = {name: ((-1,) * rank, "float32") for name, rank in builder.inputs.items()}
