@@ -15,7 +15,8 @@ from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 # Shares of the tasks, among the kinds that have one to give.
 SEEDS, SOURCES, FIRING, IDLE, COMBINATIONS = 11, 3, 8, 1, 1.5
 # How soon a graph's mutations come, beside 1 for a seed on which the target is right.
-ALREADY_FAILING, PROMOTED = 0.2, 0.4
+ALREADY_FAILING, PROMOTED, GENERIC = 0.2, 0.4, 0.5
+USUAL_PLACES = 80  # a graph with more places to mutate gets no more cases for that
 # How soon a mutation comes that is on an item which the target changed, or on an op which it left alone.
 ON_THE_ITEM, ELSEWHERE = 8, 0.5
 FIRST_ON_ITEM = 6  # and the first kind of mutation that is queued for an item of an op
@@ -29,6 +30,7 @@ URGENCY = {
 }  # fmt: skip
 MAX_PROMOTIONS = 3  # mutants of one seed that become seeds too, for making the target do something new
 MAX_PARENTS = 200  # for each seed
+OWN_SEEDS_ONLY = 200  # tasks at the start of a run on a user's rule
 ENOUGH_SEEDS = 40  # waiting to be tried, past which no more are looked for
 
 
@@ -44,6 +46,8 @@ class Plan:
         )
         self._sources = deque(description.sources)
         self._reserve = [] if description.draws_first else list(description.guards)
+        self._awaited, self._reports = set(first), 0
+        self._generic: set[GraphCase] = set()  # seeds that were not written or drawn for any pass
         self._traces: deque[Trace] = deque()
         self._firing: list[tuple[float, int, GraphCase]] = []  # a heap of single mutations, by rank
         self._idle: list[GraphCase] = []
@@ -72,8 +76,7 @@ class Plan:
         if self._reserve and not self._patterns:  # rules that no pattern woke get seeds from their guards
             self._sources.extendleft(task for name, task in self._reserve if name not in self._seen_passes)
             self._reserve = []
-        # A rule's guards give seeds that are sure to matter, so their mutations come before other seeds.
-        haste = 0.1 if self._description.draws_first and self._firing and not self._first else 1
+        haste = self._haste()
         kinds: list[tuple[Callable[[], Task], float, object]] = [
             (self._seed, SEEDS * haste, self._first or self._patterns or self._found),
             (
@@ -87,6 +90,14 @@ class Plan:
         ]
         shares = [share * bool(is_ready) for _, share, is_ready in kinds]
         return self._chance.choices(kinds, shares)[0][0]() if any(shares) else None
+
+    def _haste(self) -> float:
+        """How eagerly to try more seeds. Those from a user's rule are sure to matter, so they come first."""
+        if self._first or not self._description.draws_first:
+            return 1
+        if self._awaited or (self._firing and self._reports < OWN_SEEDS_ONLY):
+            return 0
+        return 0.2 if self._firing else 1
 
     def _try(self, case: GraphCase, *, survey: bool = False, extra: int = 0) -> Try:
         return Try(next(self._numbers), case, survey, extra, self._chance.getrandbits(32) if extra else 0)
@@ -103,6 +114,8 @@ class Plan:
     def absorb(self, report: Report) -> None:
         task, case, trial = report.task, report.case, report.trial
         self._seen_passes.update(report.traced)
+        self._reports += 1
+        self._awaited -= {task.case} if isinstance(task, Try) else set()
         if isinstance(task, Discover):
             self._add_seeds(report.found, task)
             if not report.found and (again := task.source.again()):
@@ -133,6 +146,7 @@ class Plan:
                 case._replace(mode=mode) for mode in self._chance.sample(task.modes, len(task.modes))
             )
             self._found.append(first)
+            self._generic.update((first, *others))
             self._other_modes[first] = others
 
     def _adopt(self, case: GraphCase, is_new: bool) -> None:
@@ -152,7 +166,9 @@ class Plan:
             return  # its mutants would mostly hang too, and each would cost the whole timeout
         weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations else 1.0
         changed, items = (trial.effect.changed, trial.effect.items) if trial.effect else ((), ())
-        for group in by_place(mutations):
+        groups = by_place(mutations)
+        weight *= min(1, USUAL_PLACES / max(len(groups), 1)) * (GENERIC if case.start in self._generic else 1)
+        for group in groups:
             edit, op, item = group[0].edit, group[0].op, group[0].item
             # The same change to the same op can wait, in a graph that the target treats like an earlier one.
             place = (case.mode, trial.effect, edit, op or case.seed, item)

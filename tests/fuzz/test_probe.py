@@ -20,7 +20,7 @@ from opdef.errors import InputError
 from opdef.fuzz import probe, read_findings
 from support import faulty_passes
 
-TESTS = Path(__file__).parents[2]
+TESTS = Path(__file__).parents[1]
 FAULTY = faulty_passes.__file__
 
 
