@@ -50,15 +50,26 @@ def _is_foldable(m: Match) -> bool:
         return False
     # An engine may keep a short float in 32 bits from op to op, so such a chain folds at its end.
     users = [user for value in node.output_values for user in value.users]
-    return not (_rounds(m) and all(user is not user.graph.result and _chain(user, m.memo) for user in users))
+    return not (
+        _is_short_arithmetic(m)
+        and all(user is not user.graph.result and _chain(user, m.memo) for user in users)
+    )
 
 
-def _rounds(m: Match) -> bool:
+def _is_short_arithmetic(m: Match) -> bool:
     def computes(node: Node) -> bool:
         return not node.has("layout") and any("float" in str(one.meta.dtype) for one in node.input_values)
 
     is_short = any(str(value.meta.dtype) in _SHORT_FLOATS for value in m.root.node.output_values)
     return is_short and any(map(computes, m.memo["chain"]))
+
+
+def _rounds(m: Match) -> bool:
+    """An engine packs the stored weights of a product in advance, and then sums in another order."""
+    node = m.root.node
+    floats = (value for value in node.output_values if "float" in str(value.meta.dtype))
+    feeds_product = any(user.has("product", "convolution") for value in floats for user in value.users)
+    return _is_short_arithmetic(m) or (feeds_product and not _holds_its_result(node))
 
 
 def _bytes(values: list[Value]) -> int:
@@ -97,7 +108,7 @@ def fold_constants(m: Match, new: Builder) -> dict[Value, Value]:
         freed = [value for value in read if all(user in chain for user in value.users)]
         new.reserve(_bytes(_results([last])) - _bytes(freed))
     arrays = new.evaluate(m.root, after=earlier)
-    if _rounds(m) and not all(np.isfinite(array).all() for array in arrays.values()):
+    if _is_short_arithmetic(m) and not all(np.isfinite(array).all() for array in arrays.values()):
         raise Refuse("the result overflows its short format, though an engine may hold it in a longer one")
     return {value: new.const(array) for value, array in arrays.items()}
 

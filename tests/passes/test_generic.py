@@ -23,7 +23,7 @@ def test_dead_code_goes_with_its_weights_but_an_unknown_op_stays():
         " { a = Mul(x, w) b = RandomNormalLike(a) c = custom.Log(x) y = Neg(x) }"
     )
     assert (ops(result.model), list(result.model.graph.weights)) == (["Log", "Neg"], [])
-    assert result.verification.status == "inconclusive"
+    assert result.verification.proved
 
 
 def test_constants_fold_through_a_chain():
@@ -185,3 +185,12 @@ def test_a_local_functions_body_is_rewritten():
     result = opdef.optimize(source).model.to_proto()
     assert [node.op_type for node in result.functions[0].node] == ["Abs", "Add"]
     assert in_onnxruntime(result)[0].tolist() == [2, 6]
+
+
+def test_exact_does_not_hand_a_product_weights_to_pack():
+    graph = model(
+        "(float[1, 2] x) => (float[1, 2] y) <float[2, 2] w = {1, 2, 3, 4}>"
+        " { t = Transpose(w) y = MatMul(x, t) }"
+    )
+    assert ops(opdef.optimize(graph, "fold_constants", verify=False).model) == ["MatMul"]
+    assert "fold_constants" not in {one.rule for one in opdef.optimize(graph, "exact", verify=False).rewrites}
