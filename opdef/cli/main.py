@@ -1,8 +1,10 @@
 """The `opdef` command: finds the subcommand, adds the shared options, and turns errors into exit codes."""
 
+import gc
 import importlib
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):
             ctx.color = False
+        # By default the collector scans a large graph again and again, which takes longer than the work.
+        ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(200_000)
         try:
             return super().invoke(ctx)
         except OpdefError as error:
