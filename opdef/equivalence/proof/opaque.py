@@ -142,4 +142,7 @@ def _constant(b: Numbering, node: Node, head: Head) -> list[Tensor] | None:
             if not node.has("layout", "constant", "cast"):
                 b.terms.rounded.update(x.term for x in outputs)
         b.workspace.evaluated[key] = outputs
+    if b.workspace.evaluated[key] and (node.has("layout") or all(x.term.size for x in operands)):
+        # Constants may be computed by a shortcut that accepts operands which the engine would refuse.
+        b.need("accepted", head.key, tuple(node.inputs), *operands)
     return b.workspace.evaluated[key]

@@ -93,6 +93,13 @@ OPEN = {
         "y = Neg(x)",
         f"s = {ints(2, 6)} t = Reshape(x, s) y = Neg(x)",
     ),
+    "constant axes that are no vector": (
+        "failure",
+        X,
+        "float[1] k = {2}, int64 z = {0}",
+        "y = Mul(x, k)",
+        "t = Squeeze(k, z) y = Mul(x, t)",
+    ),
     "keepdims of 2": ("structure", X, "", "y = ReduceMean(x)", "y = ReduceMean<keepdims = 2>(x)"),
     "a bad perm": ("structure", X, "", "y = Identity(x)", "y = Transpose<perm = [0, 0]>(x)"),
     "an int32 Gemm": (
