@@ -5,7 +5,6 @@ It has no switch for single passes and no record of which fired, so both are add
 
 import copy
 import importlib
-import inspect
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -39,7 +38,7 @@ def is_onnxscript_rules(thing: Any) -> bool:
 
 
 def _listed(thing: Any) -> list[Any]:
-    if inspect.isclass(thing):
+    if hasattr(thing, "rule"):  # a rule class
         return [thing.rule()]
     members = thing if isinstance(thing, list | tuple) else getattr(thing, "rules", None)
     return [thing] if members is None else [rule for member in members for rule in _listed(member)]
