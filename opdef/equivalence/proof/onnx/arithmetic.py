@@ -92,12 +92,12 @@ def other_function(b: Builder, x: Tensor | None, input: Tensor, alpha: float | N
     return elementwise.function(b, x or input, alpha)
 
 
-@rule("Cast", since=6, ignores="saturate round_mode")  # those are for float8, which `cast` refuses
+@rule("Cast", since=6, saturate=1, round_mode="up")
 def cast(b: Builder, input: Tensor, to: int) -> Tensor:
     return elementwise.cast(b, input, DTYPES[to])
 
 
-@rule("CastLike", ignores="saturate round_mode")
+@rule("CastLike", saturate=1, round_mode="up")
 def cast_like(b: Builder, input: Tensor, target_type: Tensor) -> Tensor:
     check(target_type.dtype is not None)
     return elementwise.cast(b, input, np.dtype(target_type.dtype))
