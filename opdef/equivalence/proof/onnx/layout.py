@@ -69,7 +69,7 @@ def size_(b: Builder, data: Tensor) -> Tensor:
     return layout.reshaped(b.vector([count(dims(data))]), ())
 
 
-@rule("Range", ignores="stash_type", dtypes="il")
+@rule("Range", stash_type=1, dtypes="il")
 def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     same_dtype(start, limit, delta)
     assert start.dtype is not None
