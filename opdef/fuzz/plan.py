@@ -137,7 +137,9 @@ class Plan:
         if unseen and not self._description.names_passes and (is_new or task.survey):
             self._traces.append(Trace(case, unseen))
         if trial.passed:
-            self._adopt(case, is_new)
+            # An item that the target changed, and got away with, may matter only beside another change.
+            on_the_item = any((one.op, one.item) in trial.effect.items for one in case.mutations)
+            self._adopt(case, is_new or on_the_item)
 
     def _add_seeds(self, cases: Iterable[GraphCase], task: Discover) -> None:
         """Each is tried in one mode, and in the others if the target fires."""
@@ -164,8 +166,8 @@ class Plan:
         """Rank them so that each place and kind has an early turn, however many values it has."""
         if trial.symptom is Symptom.HUNG:
             return  # its mutants would mostly hang too, and each would cost the whole timeout
-        weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations else 1.0
         changed, items = (trial.effect.changed, trial.effect.items) if trial.effect else ((), ())
+        weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations and not items else 1.0
         groups = by_place(mutations)
         weight *= min(1, USUAL_PLACES / max(len(groups), 1)) * (GENERIC if case.start in self._generic else 1)
         for group in groups:

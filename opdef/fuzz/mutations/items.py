@@ -53,7 +53,7 @@ def _lists(now: Sequence[int], rank: int) -> Iterator[Sequence[int]]:
 def new_lists(rank: int) -> Iterator[Sequence[int]]:
     """For a list that is absent: a number or a pair for each spatial axis, or a choice of axes."""
     spatial, axes = max(rank - 2, 1), list(range(rank))
-    yield from ([value] * length for value in (1, 2) for length in (spatial, 2 * spatial))
+    yield from ([value] * length for value in (2, 1) for length in (spatial, 2 * spatial))
     yield from ([0], [1], [-1], [2] + [1] * (spatial - 1), [0] * spatial + [1] * spatial)
     yield from (axes, axes[::-1], axes[-2:], axes[:2], axes[2:] + axes[:2], axes[-2:][::-1])
     yield axes[:-2] + axes[-2:][::-1]
