@@ -1,7 +1,7 @@
 """Time fractional max pooling and pixel_unshuffle against Paddle, PyTorch and a plain copy of the input.
 
-    python benchmarks/kernels.py          on one CPU thread and on all; needs numba, paddlepaddle and torch
-    python benchmarks/kernels.py --cuda   on a GPU; needs CuPy and a CUDA build of torch
+    python benchmarks/operators.py          on one CPU thread and on all; needs numba, paddlepaddle and torch
+    python benchmarks/operators.py --cuda   on a GPU; needs CuPy and a CUDA build of torch
 
 Every time is the best of several calls through the public function, with the peers taking turns. Each
 result is first compared with a peer's, so that all of them are known to do the same work.
