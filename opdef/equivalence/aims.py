@@ -150,6 +150,7 @@ def varied(
     yield from mapped("random flags", lambda shape: random.integers(0, 2, shape), flags)
     for group in groups:
         yield from mapped("integers of every magnitude", lambda s: _wide(s, random, 1, 1e12).round(), group)
+        yield from drawn("integers that no float holds", group, [(1 << 53) + 1, -(1 << 53) - 1])
         yield from drawn("small integers", group, [0, 1, 2, -1, *whole[:4]])
     for scale in _SCALES:
         yield from mapped(f"inputs of about {scale:g}", lambda s, k=scale: k * random.standard_normal(s))

@@ -8,6 +8,7 @@ import numpy as np
 from opdef.difftest.compare import compare
 from opdef.difftest.noise import NUDGE
 from opdef.equivalence.side import upstream
+from opdef.errors import InputError
 from opdef.graph import MetaTensor, Model, Value
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import reads
@@ -64,7 +65,9 @@ def _inputs(before: Model, after: Model) -> Iterator[Change]:
 
 
 def _same_default(old: Any, new: Any) -> bool:
-    return new is not None and (old is new or old.digest == new.digest or compare(old.array, new.array).ok)
+    if new is None or old is new or old.digest == new.digest:
+        return new is not None
+    return not compare(old.array, new.array).absolute
 
 
 def _outputs(before: Model, after: Model) -> Iterator[Change]:
@@ -125,6 +128,18 @@ def narrowed(before: Model, after: Model) -> Model:
             value.overridable, value.meta = False, MetaTensor.of(value.weight.array)
     graph.inputs = [value for value in graph.inputs if value.name in news]
     return model
+
+
+def still_dynamic(dims: dict[str, list[int]], wide: Model, narrow: Model) -> dict[str, list[int]]:
+    """The sizes that were asked for, without those that narrowing has fixed at that value."""
+    dims, shapes = dict(dims), {value.name: value.meta.shape for value in narrow.graph.inputs}
+    for value in wide.graph.inputs:
+        pairs = zip(value.meta.shape or (), shapes.get(value.name) or (), strict=False)
+        for axis, (was, now) in enumerate(pairs):
+            name = was or f"{value.name}.{axis}"
+            if isinstance(name, str) and isinstance(now, int) and set(dims.pop(name, ())) - {now}:
+                raise InputError(f"the second model fixes size {name!r} at {now}, so no other can be run")
+    return dims
 
 
 def new_promises(before: Model, after: Model) -> dict[str, MetaTensor]:

@@ -132,7 +132,7 @@ class Job:
             self._excuses += 1
             self.seen.notes.append(
                 f"on {trial.inputs.title}, output '{worst[0]}' is out of tolerance "
-                f"({worst[1].difference.cause}), but rounding alone moves it as far in the first model"
+                f"({worst[1].difference.cause}), but rounding alone explains that"
             )
 
     def second_failed(self, error: OpdefError, inputs: TrialInputs | None = None) -> Verification:

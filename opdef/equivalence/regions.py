@@ -1,25 +1,26 @@
 """Testing one unproved region alone, with its inputs free."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, compare
+from opdef.difftest.compare import MIN_SLICE, TOLERANCE, compare
 from opdef.difftest.noise import Outcome
 from opdef.equivalence.aims import aims_of
 from opdef.equivalence.boundary import RegionInputs
+from opdef.equivalence.chance import draws
+from opdef.equivalence.coverage import Coverage, has_threshold
 from opdef.equivalence.proof import ConstantDifference, Region
 from opdef.equivalence.results import OpenRegion, RegionStatus
 from opdef.equivalence.side import Runner
 from opdef.equivalence.steering import against_constants, steered
 from opdef.equivalence.trials import Tester, Trial, TrialInputs, says_something
 from opdef.errors import OpdefError, UnsupportedError
-from opdef.graph import Model, Node, Value
-from opdef.graph.ir import reads
-from opdef.graph.sensitivity import jumps
+from opdef.graph import Node, Value
+from opdef.graph.sensitivity import jumps, magnifier
 from opdef.rewrite.transaction import Step
 from opdef.runtime.errors import Aborted
 
@@ -29,16 +30,21 @@ MAX_FLIPS = 0.01
 MAX_ELEMENTS, MIN_SETS = 1 << 24, 12
 MAX_STEERED, _MAX_TARGETS = 1 << 18, 4  # elements in the inputs, and tensors of each side
 _ENDLESS = (1 << 31) - 1
+_ROUNDINGS = 32  # steps from one float to the next, which a long sum may be off by
 
 
 class RegionTest:
-    def __init__(self, region: Region, first: Runner, second: Runner) -> None:
+    """A `suspect` region holds one that differed alone, and so must show more to pass."""
+
+    def __init__(self, region: Region, first: Runner, second: Runner, *, suspect: bool = False) -> None:
+        self._suspect = suspect
         self.region, self._runners, self.aims = region, (first, second), aims_of(region)
         self.status: RegionStatus = "skipped"
         self.finding = ""
         self.witness: Trial | None = None  # on which it differs
         self.inputs = RegionInputs(region)
         self._open: list[Runner] = []
+        self._coverage: list[Coverage] = []
 
     @property
     def stands_alone(self) -> bool:
@@ -59,9 +65,9 @@ class RegionTest:
         elements = sum(getattr(array, "size", 1) for array in base.values())
         limit = min(limit, max(MIN_SETS, MAX_ELEMENTS // max(elements, 1)))
         results: list[list[Any]] = []
-        truths: dict[tuple[int, str], set[bool]] = {}  # what each condition of each side has been
+        hidden = ""
         try:
-            tester = self._tester(base)
+            tester = self._tester(base, with_clamps=elements <= MAX_STEERED)
             title = "random inputs" if real is None else "the values that the model gives it"
             sets = islice(self.inputs.sets(TrialInputs(title, base, "ordinary"), self.aims, random), limit)
             for trial in tester.trials(chain(sets, self._steered(base) if elements <= MAX_STEERED else ())):
@@ -70,9 +76,10 @@ class RegionTest:
                 if self.is_fault(trial):
                     self.witness = trial
                     return self._conclude("differs", f"on {trial.inputs.title}, {self._cause(trial)}")
-                for side, arrays in enumerate((trial.expected, trial.actual)):
-                    for name in self._open[side].values:
-                        truths.setdefault((side, name), set()).update(np.unique(arrays[name]).tolist())
+                for coverage, arrays in zip(self._coverage, (trial.expected, trial.actual), strict=True):
+                    coverage.note({**trial.inputs.arrays, **arrays})
+                if trial.inputs.kind == "ordinary":
+                    hidden = hidden or self._behind_an_offset(trial)
                 results = _distinct(results, [trial.expected[name] for name in tester.outputs])
         except OpdefError as error:
             return self._conclude("untestable", str(error))
@@ -80,8 +87,8 @@ class RegionTest:
             self._close()
         if not results:
             return self._conclude("untestable", str(tester.refusal))
-        if stuck := next(((name, seen) for (_, name), seen in truths.items() if len(seen) == 1), None):
-            return self._conclude("untestable", f"no test made '{stuck[0]}' {str(not min(stuck[1])).lower()}")
+        if gap := hidden or self._coverage[0].gap() or self._coverage[1].gap():
+            return self._conclude("untestable", gap)
         return self._conclude(*self._after_passing(results, tester, base))
 
     def replay(self, real: Mapping[Value, Any], like: TrialInputs) -> Trial | None:
@@ -128,7 +135,7 @@ class RegionTest:
     def _after_passing(
         self, results: list[list[Any]], tester: Tester, base: Mapping[str, Any]
     ) -> tuple[RegionStatus, str]:
-        if tester.random:
+        if tester.random or any(map(draws, (*self.region.before, *self.region.after))):
             return "untestable", "it holds a random op, so only the spread of its results was compared"
         can_vary = any(base[name].size for name in self.inputs.free(base)) or bool(self.inputs.sizes)
         for pair, *values in zip(self.region.outputs, *results, strict=True):
@@ -140,6 +147,17 @@ class RegionTest:
         if self.inputs.unmade:
             return "untestable", f"a size of {self.inputs.unmade[0]:,} is too large to try"
         return "passed", ""
+
+    def _behind_an_offset(self, trial: Trial) -> str:
+        """Beside a large offset, a result can be within tolerance and yet off by as much as it varies."""
+        for pair, (name, weighed) in zip(self.region.outputs, trial.weighed.items(), strict=False):
+            result, gap = trial.expected[name], weighed.difference.absolute
+            if weighed.outcome is Outcome.SAME and gap and getattr(result, "size", 0) >= MIN_SLICE:
+                finite = result[np.isfinite(result)].real
+                is_float = finite.size and finite.dtype.kind == "f"
+                if is_float and gap > max(np.ptp(finite) / 4, _ROUNDINGS * np.spacing(np.abs(finite).max())):
+                    return f"'{pair.before.name}' is off by {gap:.2g}, which is as much as it varies"
+        return ""
 
     def _conclude(self, status: RegionStatus, finding: str = "") -> None:
         self.status, self.finding = status, finding
@@ -153,22 +171,21 @@ class RegionTest:
     def _jumps(self) -> bool:
         return any(map(jumps, self.region.before))
 
-    def _tester(self, like: Mapping[str, Any], finite_only: bool = True) -> Tester:
-        """Its runs also return each side's conditions."""
-        self._open = []
+    def _tester(self, like: Mapping[str, Any], finite_only: bool = True, with_clamps: bool = False) -> Tester:
+        """Its runs also return what the coverage of each side watches."""
+        self._open, self._coverage = [], []
         for index, runner in enumerate(self._runners):
             cut = self.inputs.cut(runner.side.inferred, index == 1, like)
-            self._open.append(runner.on(cut, _conditions(cut, self.inputs.free(like))))
+            self._coverage.append(Coverage(cut, self.inputs.free(like), with_clamps, self._suspect))
+            self._open.append(runner.on(cut, self._coverage[-1].wanted))
             self._open[-1].open()
-        return Tester(self._open[0], self._open[1], finite_only=finite_only)
+        is_magnified = any(magnifier(pair.before) for pair in self.region.outputs)
+        return Tester(self._open[0], self._open[1], finite_only=finite_only, in_float64=not is_magnified)
 
     def _steered(self, base: Mapping[str, Any]) -> Iterator[TrialInputs]:
         """A threshold behind some arithmetic is met by no value that stands in the region."""
         for runner in self._open:
-            graph = runner.side.inferred.graph
-            nodes = [node for node in graph if node.has("step", "elementwise") and not node.has("divisor")]
-            # Sums and products have no threshold, and are the commutative ops that give floats.
-            nodes = [node for node in nodes if node.has("step") or not node.has("commutative", "singular")]
+            nodes = filter(has_threshold, runner.side.inferred.graph)
             yield from steered(runner, base, islice(dict.fromkeys(against_constants(nodes)), _MAX_TARGETS))
 
     def _close(self) -> None:
@@ -177,16 +194,6 @@ class RegionTest:
 
     def _feeds(self, real: Mapping[Value, Any]) -> dict[str, Any]:
         return {name: real[value] for name, value in self.inputs.sources.items()}
-
-
-def _conditions(model: Model, free: Collection[str]) -> list[str]:
-    """The boolean values that depend on the elements of the free inputs."""
-    varying, found = {value for value in model.graph.inputs if value.name in free}, []
-    for node in model.graph:
-        if varying.intersection(reads(node)).difference(node.operands("reads_shape")):
-            varying.update(node.output_values)
-            found += [value.name for value in node.output_values if value.meta.dtype == np.bool_]
-    return found
 
 
 def _distinct(results: list[list[Any]], new: Sequence[Any]) -> list[list[Any]]:

@@ -1,14 +1,16 @@
 """Running two models on sets of inputs, and weighing how far their outputs differ."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, compare, widened
-from opdef.difftest.noise import NUDGED_RUNS, Outcome, Weighed, nudged, precision, weigh
+from opdef.difftest.compare import TOLERANCE, compare, scale, widened
+from opdef.difftest.noise import NOISE_FACTOR, NUDGE, NUDGED_RUNS, Outcome, Weighed, nudged, precision, weigh
 from opdef.equivalence import chance
+from opdef.equivalence.float64 import in_float64, lengthened
 from opdef.equivalence.proof import Pair
 from opdef.equivalence.side import Runner, upstream
 from opdef.errors import OpdefError, UnsupportedError
@@ -46,7 +48,7 @@ class Tester:
     """`drawn` are results of random ops, which the second model is handed from the first.
 
     With `finite_only`, an element counts only where the first model's is finite. `ignored` outputs are not
-    compared.
+    compared. With `in_float64`, a tiny difference that vanishes in that format counts as rounding.
     """
 
     __test__ = False  # for pytest
@@ -59,12 +61,14 @@ class Tester:
         *,
         finite_only: bool = False,
         ignored: Collection[str] = (),
+        in_float64: bool = True,
     ) -> None:
         self.first, self.second, self.finite_only = first, second, finite_only
         self.outputs = [name for name in first.side.declared.output_names if name not in ignored]
         self.refusal: OpdefError | None = None  # why the first model did not run on some generated set
         self.random: set[str] = set()  # outputs that vary from run to run, so that only their spread counts
         self._aborts, self._has_run = 0, False
+        self._in_float64 = in_float64 and not first.side.is_heavy
         self._tolerances: dict[str, float] = {}
         self._drawing, self._drawn = first, [pair.before.name for pair in drawn]
         if drawn:
@@ -139,7 +143,49 @@ class Tester:
             weighed[name] = weigh(
                 expected[name], actual.get(name), noisy, tolerances[name], finite_only=self.finite_only
             )
+        unexplained = [name for name in failing if weighed[name].outcome >= Outcome.NOISY]
+        for name in self._equal_in_float64(unexplained, inputs, expected, actual):
+            weighed[name] = weighed[name]._replace(outcome=Outcome.ROUNDING)
         return weighed
+
+    def _equal_in_float64(
+        self, names: list[str], inputs: TrialInputs, expected: Mapping[str, Any], actual: Mapping[str, Any]
+    ) -> list[str]:
+        """An approximate kernel, or a difference of two near numbers, leaves an error that no nudge shows.
+
+        It shrinks with the format's rounding, as a real difference does not.
+        """
+        floats = [one for one in inputs.arrays.values() if getattr(one, "dtype", None) == np.float32]
+        tiny = NOISE_FACTOR * NUDGE["float32"] * max([1.0, *map(scale, floats)])
+        gaps = {
+            name: found.absolute
+            for name in (names if self._in_float64 else ())
+            if getattr(expected[name], "dtype", None) == np.float32
+            and (found := compare(expected[name], actual.get(name), tiny, finite_only=self.finite_only)).ok
+        }
+        if not gaps:
+            return []
+        arrays = {name: lengthened(one) for name, one in inputs.arrays.items()}
+        try:
+            firsts, seconds = (one.run(arrays, _seconds(inputs)) for one in self._float64_runners)
+        except OpdefError:
+            self._in_float64 = False  # some op has no such kernel, or casts back
+            return []
+        return [
+            name
+            for name, gap in gaps.items()
+            if compare(
+                firsts[name],
+                seconds[name],
+                1e-6 * min(gap, tiny),
+                TOLERANCE["float32"],
+                finite_only=self.finite_only,
+            ).ok
+        ]
+
+    @cached_property
+    def _float64_runners(self) -> list[Runner]:
+        return [one.on(in_float64(one.side.inferred)) for one in (self.first, self.second)]
 
     def _tolerance(self, output: str) -> float:
         """What both models work out in a short format is no more exact for being cast to a long one."""

@@ -13,6 +13,7 @@ from opdef.equivalence.regions import MAX_FLIPS, RegionTest
 from opdef.equivalence.results import Compared, Verification
 from opdef.equivalence.search import aimed_sets
 from opdef.equivalence.side import Runner
+from opdef.equivalence.ties import untied
 from opdef.equivalence.trials import Tester, Trial, TrialInputs, says_something
 from opdef.errors import OpdefError
 from opdef.graph import Value
@@ -39,7 +40,7 @@ class RegionSearch:
 
     def _adopt(self, proof: Proof) -> None:
         self.tests = [RegionTest(region, self.job.first, self.job.second) for region in proof.regions]
-        self.job.seen.assumptions = list(proof.assumptions)
+        self.job.seen.assumptions, self._matched = list(proof.assumptions), proof.matched
 
     def run(self) -> Verification:
         found = self._verdict()
@@ -64,6 +65,7 @@ class RegionSearch:
             self._test_regions()
             if job.like is not None and (found := self._search(job.like)) is not None:
                 return found
+            self._untie()
         if doubt := self._region_doubt() or self.doubt or self._output_doubt():
             return job.verdict("inconclusive", doubt)
         if job.like is None:
@@ -192,6 +194,21 @@ class RegionSearch:
                 return
             self._adopt(wider)
             self._widened = True
+
+    def _untie(self) -> None:
+        """Test a region again where it may have differed only on inputs that contradict each other."""
+        job = self.job
+        for number, test in enumerate(self.tests[:MANY_REGIONS]):
+            region, models = test.region, (job.first.side.inferred, job.second.side.inferred)
+            if test.status != "differs" or region.path or region.constants or job.like is None:
+                continue
+            if grown := untied(region, self._matched, *models):
+                again = RegionTest(grown, job.first, job.second, suspect=True)
+                again.aims = test.aims + again.aims
+                [real] = self._captured([again], self._ran)
+                again.run(real, job.random(3, number), REGION_SETS)
+                if again.status == "passed":
+                    self.tests[number] = again
 
     def _miscut(self) -> list[RegionTest]:
         """Regions that end too early, as where another tool has given an old name to a new tensor.

@@ -85,7 +85,8 @@ def verify(
         hints = [_TRY_NARROWING] * all(one.kind == "narrower" for one in refused)
         return Verification("differ", refused[0].message, notes=hints)
     if narrowings := list(dict.fromkeys(one.narrowing for one in changes if one.kind == "narrower")):
-        first = Side(interface.narrowed(first.declared, second.declared), name=first.name)
+        wide, first = first, Side(interface.narrowed(first.declared, second.declared), name=first.name)
+        sizes = interface.still_dynamic(sizes, wide.declared, first.declared)
     for model in (first.declared, second.declared):
         if model.missing_weights:
             return Verification(
@@ -110,6 +111,8 @@ def verify(
             runner(first), runner(second), given, shapes or {}, sizes, seed, only_inputs, progress, promises
         )
         job.seen.narrowed = narrowings
+        if (shapes or sizes) and (only_inputs or (bounds and given)):
+            job.seen.notes.append("--shape and --dim had no effect, since only the given inputs were run")
         optimised = runner(second, optimize=True) if engine_passes else None
         _check_inputs(job)
         try:

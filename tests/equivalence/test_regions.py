@@ -145,6 +145,109 @@ def test_a_condition_that_no_test_meets_is_inconclusive():
     assert (result.status, "no test made 'e' true" in result.reason) == ("inconclusive", True)
 
 
+BRANCH = (
+    "y = If(c) <then_branch = t () => (float[N, 4] p) {{ {} }},"
+    " else_branch = e () => (float[N, 4] q) {{ q = Neg(x) }}>"
+)
+
+
+@pytest.mark.parametrize(
+    ("signature", "before", "after"),
+    [
+        pytest.param(
+            ROWS + " <float far = {100000}>",
+            "t = Tanh(x) y = Add(t, far)",
+            "t = Sigmoid(x) y = Add(t, far)",
+            id="behind a large offset",
+        ),
+        pytest.param(
+            "(float[N, 4] x, bool c) => (float[N, 4] y) <float low = {3}, float high = {3.001}>",
+            BRANCH.format("p = Relu(x)"),
+            BRANCH.format(
+                "m = ReduceMean<keepdims = 0>(x) u = Mul(m, m) g = Greater(u, low) l = Less(u, high)"
+                " k = And(g, l) r = Relu(x) p = Where(k, x, r)"
+            ),
+            id="a rare condition inside a branch",
+        ),
+        pytest.param(
+            "(float[N, 4] x) => (float[N, 4] y, float[N, 4] z)",
+            "y = RandomNormalLike(x) z = Identity(y)",
+            "y = RandomNormalLike(x) z = RandomNormalLike(x)",
+            id="one draw becomes two",
+        ),
+        pytest.param(
+            "(int64[N, 4] x) => (int64[N, 4] y)",
+            "y = Identity(x)",
+            "d = Cast<to = 11>(x) y = Cast<to = 7>(d)",
+            id="integers that pass through float64",
+        ),
+        pytest.param(
+            "(float[256] x) => (float[256] y) <float zero = {0}, float one = {1}, float rare = {77}>",
+            "y = Relu(x)",
+            "g = Greater(x, zero) c = Cast<to = 1>(g) s = ReduceSum(c) d = Sub(s, rare) e = Abs(d)"
+            " f = Min(e, one) r = Relu(x) y = Mul(r, f)",
+            id="a gate made of a clamp",
+        ),
+        pytest.param(
+            "(int64[4] x) => (int64[4] y, int64[4] a, int64[4] b)"
+            " <int64 m = {1000003}, int64 top = {1000001}>",
+            "p = Mul(x, x) a = Mod(p, m) q = Sub(top, a) b = Add(a, q) y = Identity(a)",
+            "p = Mul(x, x) a = Mod(p, m) q = Sub(top, a) b = Add(a, q) y = Min(a, b)",
+            id="a clamp between inputs that depend on each other",
+        ),
+        pytest.param(
+            ROWS + " <float tiny = {1e-12}>",
+            "s = Sigmoid(x) y = Add(s, tiny)",
+            "y = Sigmoid(x)",
+            id="a tiny difference that float64 has too",
+        ),
+    ],
+)
+def test_a_difference_that_tests_hardly_reach_never_agrees(signature, before, after):
+    assert not opdef.verify(*pair(signature, before, after)).ok
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("y = Sigmoid(x)", "n = Neg(x) e = Exp(n) a = Add(e, one) y = Div(one, a)"),
+        ("y = Tanh(x)", "d = Add(x, x) s = Sigmoid(d) t = Add(s, s) y = Sub(t, one)"),
+        ("y = LogSoftmax(x)", "l = ReduceLogSumExp<axes = [1]>(x) y = Sub(x, l)"),
+    ],
+)
+def test_an_approximate_kernel_agrees_with_its_formula(before, after):
+    assert opdef.verify(*pair(ROWS + " <float one = {1}>", before, after)).ok
+
+
+def test_a_region_whose_inputs_depend_on_each_other_is_tested_with_what_ties_them():
+    signature = (
+        "(float[3, 8] x, int64[1] n) => (int64[1] y, float[3, M] padded)"
+        " <int64[1] own = {8}, int64[3] zeros = {0, 0, 0}, int64[1] last = {1}>"
+    )
+    pad = (
+        "most = Max(own, n) more = Sub(most, own) pads = Concat<axis = 0>(zeros, more) padded = Pad(x, pads)"
+    )
+    measured = "s = Shape(padded) l = Gather(s, last) y = Sub(l, n)"
+    assert opdef.verify(*pair(signature, f"{pad} {measured}", f"{pad} y = Sub(most, n)")).ok
+
+
+def test_a_default_that_moves_a_little_is_another_default():
+    models = (
+        model(f"(float[2] x, float k) => (float[2] y) <float k = {{{k}}}> {{ y = Mul(x, k) }}")
+        for k in (1, 1.0001)
+    )
+    assert "another default" in opdef.verify(*models).reason
+
+
+def test_sizes_that_cannot_be_run_are_not_ignored_in_silence():
+    wide, inputs = model(ROWS + " { y = Relu(x) }"), {"x": np.ones((2, 4), "float32")}
+    assert "no effect" in opdef.verify(wide, wide, inputs, dims={"N": 70}, atol=0.1).notes[0]
+    narrow = model("(float[3, 4] x) => (float[3, 4] y) { y = Relu(x) }")
+    assert opdef.verify(wide, narrow, dims={"N": 3}, allow_narrowing=True).proved
+    with pytest.raises(opdef.InputError, match="fixes size 'N' at 3"):
+        opdef.verify(wide, narrow, dims={"N": 5}, allow_narrowing=True)
+
+
 def test_a_few_flips_of_bit_equal_operands_are_a_difference():
     signature = "(float[5000] x) => (bool[5000] y) <float two = {2}, float top = {510}>"
     models = pair(signature, *(f"d = Mul(x, two) y = {op}(d, top)" for op in ("Greater", "GreaterOrEqual")))
