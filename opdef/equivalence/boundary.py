@@ -100,6 +100,8 @@ class RegionInputs:
         if unequal and self.region.path and (made := self.made(random, unequal)):
             yield TrialInputs("inputs of unequal sizes", made)
         yield from self._past_ends(aims.sizes, random)
+        if any(node.has("step") for node in (*self.region.before, *self.region.after)):
+            yield from self._past_ends([0, *(size - 1 for size in aims.sizes)], random)  # for `== size`
         yield from varied(arrays, free, aims, random)
 
     def _past_ends(self, ends: Collection[int], random: np.random.Generator) -> Iterator[TrialInputs]:

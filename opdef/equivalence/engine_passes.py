@@ -19,7 +19,7 @@ from opdef.runtime.extract import extract
 def with_engine_passes(job: Job, engine: Engine) -> Verification:
     """The second model is run with and without the passes, so that what differs is the engine's doing."""
     side, sessions = job.second.side, job.second.sessions
-    for variant in reversed(engine.variants()):  # the default has the most passes, which blur the blame
+    for variant in engine.variants():  # the plainest first, since more passes blur the blame
         plain = Runner(side, variant.configured(optimize=False), sessions)
         try:
             plain.open()

@@ -87,7 +87,8 @@ class RegionTest:
             self._close()
         if not results:
             return self._conclude("untestable", str(tester.refusal))
-        if gap := hidden or self._coverage[0].gap() or self._coverage[1].gap():
+        old, new = self._coverage
+        if gap := hidden or old.gap(new) or new.gap(old):
             return self._conclude("untestable", gap)
         return self._conclude(*self._after_passing(results, tester, base))
 
@@ -176,7 +177,8 @@ class RegionTest:
         self._open, self._coverage = [], []
         for index, runner in enumerate(self._runners):
             cut = self.inputs.cut(runner.side.inferred, index == 1, like)
-            self._coverage.append(Coverage(cut, self.inputs.free(like), with_clamps, self._suspect))
+            options = {"sized": bool(self.inputs.sizes), "clamps": with_clamps, "strict": self._suspect}
+            self._coverage.append(Coverage(cut, self.inputs.free(like), runner.side.settled, **options))
             self._open.append(runner.on(cut, self._coverage[-1].wanted))
             self._open[-1].open()
         is_magnified = any(magnifier(pair.before) for pair in self.region.outputs)

@@ -13,6 +13,7 @@ from opdef.graph import Model, Node, Value, load
 from opdef.graph.ir import reads
 from opdef.graph.summary import weight_bytes
 from opdef.infermeta import infer_model
+from opdef.infermeta.sizes import Sizes
 from opdef.runtime.engine import Engine, Session
 from opdef.runtime.errors import prefixed
 
@@ -52,6 +53,15 @@ class Side:
         with suppress(InputError):  # the engine judges an ill-formed model, and says more about it
             infer_model(self.model)
         return self.model
+
+    @cached_property
+    def settled(self) -> set[str]:
+        """The small tensors of integers or truth values that are the same in every run."""
+        sizes = Sizes(self.inferred)
+        known = ((value.name, sizes[value].values) for value in self.model.graph.values())
+        return {
+            name for name, held in known if held is not None and all(isinstance(one, int) for one in held)
+        }
 
     @cached_property
     def weight_bytes(self) -> int:

@@ -34,8 +34,8 @@ class RegionSearch:
         self._changing: set[str] = set()
         self._widened = False
         self._ran: Mapping[str, Any] | None = None  # the first set that ran, with the draws of random ops
-        self._adopt(proof)
         job.first.side.inferred, job.second.side.inferred  # noqa: B018 (regions need their dtypes)
+        self._adopt(proof)
         self.tester = Tester(job.first, job.second, shared_draws(proof))
 
     def _adopt(self, proof: Proof) -> None:

@@ -145,6 +145,9 @@ def test_a_condition_that_no_test_meets_is_inconclusive():
     assert (result.status, "no test made 'e' true" in result.reason) == ("inconclusive", True)
 
 
+LOOP = (
+    "y = Loop(n, go, x) <body = b (int64 i, bool c, float[4] v) => (bool on, float[4] w) {{ w = Neg(v) {} }}>"
+)
 BRANCH = (
     "y = If(c) <then_branch = t () => (float[N, 4] p) {{ {} }},"
     " else_branch = e () => (float[N, 4] q) {{ q = Neg(x) }}>"
@@ -194,6 +197,24 @@ BRANCH = (
             "p = Mul(x, x) a = Mod(p, m) q = Sub(top, a) b = Add(a, q) y = Identity(a)",
             "p = Mul(x, x) a = Mod(p, m) q = Sub(top, a) b = Add(a, q) y = Min(a, b)",
             id="a clamp between inputs that depend on each other",
+        ),
+        pytest.param(
+            ROWS + " <int64 rare = {1000000}>",
+            "y = Relu(x)",
+            "n = Size(x) q = Mul(n, n) c = Equal(q, rare) r = Relu(x) y = Where(c, x, r)",
+            id="a rare condition on a size",
+        ),
+        pytest.param(
+            ROWS,
+            "n = Size(x) f = Cast<to = 1>(n) y = Mul(x, f)",
+            "n = Size(x) h = Cast<to = 5>(n) f = Cast<to = 1>(h) y = Mul(x, f)",
+            id="a size that passes through int16",
+        ),
+        pytest.param(
+            "(float[4] x, int64 n, bool go) => (float[4] y) <int64 far = {9000000}>",
+            LOOP.format("on = Identity(c)"),
+            LOOP.format("j = Mul(i, i) on = Less(j, far)"),
+            id="a loop that stops after many turns",
         ),
         pytest.param(
             ROWS + " <float tiny = {1e-12}>",

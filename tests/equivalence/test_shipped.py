@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import opdef
+from support.paddle_oracle import import_paddle
 from support.shared import ROOT, SHARED, needs_shared
 from support.text_models import cli, model, proto
 
@@ -188,3 +189,11 @@ def test_the_pass_of_onnxruntime_that_breaks_a_model_is_named():
     for row in rows:
         path = SHARED / f"onnx/cases/{row['case']}.onnxtxt"
         assert opdef.verify(path, path, engine_passes=True).engine_pass in row["pass"].split("+")
+
+
+@needs_shared
+def test_a_pass_of_paddle_that_needs_no_onednn_is_blamed_without_it():
+    import_paddle()
+    path = SHARED / "paddle/traps/conv_nchw_bn_nhwc.legacy"
+    result = opdef.verify(path, path, engine_passes=True)
+    assert (result.engine_pass, "with cpu" in result.reason) == ("conv_bn_fuse_pass", True)
