@@ -9,7 +9,7 @@ from typing import Any
 from opdef.errors import InputError
 from opdef.graph.dialect import all_dialects, find_dialect
 from opdef.passes import folding, generic
-from opdef.rewrite import Pass, Rule, Where
+from opdef.rewrite import Match, Pass, Rule, Where
 from opdef.usercode import load_object
 
 __all__ = ["builtin_passes", "find_passes"]
@@ -81,11 +81,23 @@ def _filtered(passes: list[Pass], choose: Callable[[Pass, Rule], Rule | None]) -
     return [one if rules == list(one.rules) else replace(one, rules=rules) for one, rules in kept if rules]
 
 
-def _exact(_: Pass, rule: Rule) -> Rule | None:
-    if not callable(rule.rounds):
-        return None if rule.rounds else rule
-    keeps_bits = Where("the result stays the same bit for bit", lambda m: not rule.changes_rounding(m))
-    return replace(rule, where=(*rule.where, keeps_bits))
+def _exact(owner: Pass, rule: Rule) -> Rule | None:
+    if rule.rounds is True:
+        return None
+    # These leave each computed tensor between the nodes that it was between.
+    moves_nothing = owner.name in (generic.DEAD_CODE.name, generic.SHARE_WEIGHTS.name, folding.PASS.name)
+
+    def keeps_bits(m: Match) -> bool:
+        return not rule.changes_rounding(m) and (moves_nothing or not _handles_short_floats(m))
+
+    return replace(rule, where=(*rule.where, Where("the result stays the same bit for bit", keeps_bits)))
+
+
+def _handles_short_floats(m: Match) -> bool:
+    """An engine that keeps them in 32 bits from op to op rounds elsewhere once any op is gone."""
+    nodes = [view.node for _, view in m.views if not view.node.has("reads_shape") or view.node.has("cast")]
+    values = (value for node in nodes for value in (*node.input_values, *node.output_values))
+    return any(str(value.meta.dtype) in folding.SHORT_FLOATS and not value.is_const for value in values)
 
 
 def _named(name: str, dialect: str | None) -> list[Pass]:

@@ -11,7 +11,7 @@ from opdef.rewrite import AnyOp, Builder, Match, Pass, Refuse, Value, Where, rul
 MAX_CHAIN = 32
 MAX_CHAIN_BYTES = 64 << 20  # in the tensors between its nodes
 
-_SHORT_FLOATS = ("float16", "bfloat16")
+SHORT_FLOATS = ("float16", "bfloat16")
 
 repeatable = AnyOp()
 
@@ -60,7 +60,7 @@ def _is_short_arithmetic(m: Match) -> bool:
     def computes(node: Node) -> bool:
         return not node.has("layout") and any("float" in str(one.meta.dtype) for one in node.input_values)
 
-    is_short = any(str(value.meta.dtype) in _SHORT_FLOATS for value in m.root.node.output_values)
+    is_short = any(str(value.meta.dtype) in SHORT_FLOATS for value in m.root.node.output_values)
     return is_short and any(map(computes, m.memo["chain"]))
 
 

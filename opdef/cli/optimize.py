@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,16 +28,33 @@ if TYPE_CHECKING:
     from opdef.rewrite import Rewrite
 
 SHOWN_OPS, SHOWN_CAUSES = 4, 12
+MAX_DIGITS = 18  # of a size that surely fits in 64 bits
 
 
 def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    sizes = {}
+    sizes = []
     for text in texts:
         name, _equals, size = text.rpartition("=")
-        if not name or not size.strip().isdecimal():
+        if not name or not size.strip().isdecimal() or len(size) > MAX_DIGITS:
             raise click.BadParameter(f"{text!r} is not of the form NAME=1")
-        sizes[name] = int(size)
-    return sizes
+        sizes.append((name, int(size)))
+    return _one_each(sizes)
+
+
+def _parse_shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    return _one_each(pair for text in texts for pair in parse_shapes(context, option, (text,)).items())
+
+
+def _one_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given twice, as {found[name]} and as {value}")
+    return found
+
+
+def _joined(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> str | None:
+    return ",".join(texts) if texts else None
 
 
 @click.command()
@@ -44,7 +62,9 @@ def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file or folder to write.")
 @click.option(
     "--passes",
+    multiple=True,
     metavar="A,B",
+    callback=_joined,
     help="`default`, `exact` (results stay bit for bit), `fusable` (onnxruntime's transformer fusions stay "
     "possible), pass names, or your own as file.py:name.",
 )
@@ -58,7 +78,7 @@ def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
     "--set-shape",
     multiple=True,
     metavar="NAME=1,3,224,224",
-    callback=parse_shapes,
+    callback=_parse_shapes,
     help="Fix an input's shape, and fold what follows from it.",
 )
 @click.option(
@@ -69,7 +89,13 @@ def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
     help="Fix a named size in every input.",
 )
 @click.option("--freeze", is_flag=True, help="Make the weights that are listed as inputs constant.")
-@click.option("--outputs", metavar="A,B", help="Keep only these outputs, or cut the model at these tensors.")
+@click.option(
+    "--outputs",
+    multiple=True,
+    metavar="A,B",
+    callback=_joined,
+    help="Keep only these outputs, or cut the model at these tensors.",
+)
 @click.option("--verify/--no-verify", default=True, help="Check the result against MODEL (the default).")
 @require_proof_option
 @inputs_option
@@ -90,7 +116,7 @@ def optimize(model: Path, output: str, report: Path | None, format_: str, **opti
       opdef optimize model.onnx -o small.onnx --set-dim batch=1
       opdef optimize inference.pdmodel -o small.pdmodel --report report.html
     """
-    from opdef.optimizer.folders import jobs
+    from opdef.optimizer.folders import jobs, passed_over
 
     options["inputs"] = list(options["inputs"]) or None
     planned = jobs(model, output, options)
@@ -99,6 +125,8 @@ def optimize(model: Path, output: str, report: Path | None, format_: str, **opti
     results = {}
     for source, target, own in planned:
         results[source] = result = _optimized(source, target, own, report)
+        if others := passed_over(source, result.original and result.original.path):
+            result.notes.append(f"{source} also holds {', '.join(others)}; name a file to optimise it")
         if format_ == "text":
             _print(result, source if len(planned) > 1 else None)
     if format_ == "json" and len(planned) > 1:

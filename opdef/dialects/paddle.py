@@ -83,13 +83,20 @@ class Paddle(Dialect):
         value.meta = meta
 
     def advice(self, model: Model, format: str) -> list[str]:
-        resizes = sorted(model.op_counts().keys() & {"bilinear_interp_v2", "nearest_interp_v2"})
-        if format != "pir" or not resizes:
+        if format != "pir":
             return []
-        return [
-            f"Paddle 3.3.1 cannot run {resizes[0]} from a .json file with oneDNN, its default on x86, "
-            "before or after optimising; save the model as a .pdmodel, or switch oneDNN off"
-        ]
+        ops, notes = model.op_counts(), []
+        if resizes := sorted(ops.keys() & {"bilinear_interp_v2", "nearest_interp_v2"}):
+            notes.append(
+                f"Paddle 3.3.1 cannot run {resizes[0]} from a .json file with oneDNN, its default on x86, "
+                "before or after optimising; save the model as a .pdmodel, or switch oneDNN off"
+            )
+        if model.format != "pir" and ops["batch_norm"]:
+            notes.append(
+                "with oneDNN off, Paddle folds a batch_norm in a .pdmodel but not in a .json file, which may "
+                "then be a little slower; for that setup, keep the format or fix the batch at 1"
+            )
+        return notes
 
     def version_of(self, op: Op, model: Model) -> int | None:
         return None if op.domain == PIR and model.format != "pir" else super().version_of(op, model)

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opdef.errors import OpdefError
+from opdef.errors import InputError, OpdefError
 from opdef.graph import Model, load
 from opdef.graph.dialect import dialect_of
 from opdef.graph.folder import is_same_entry, real
@@ -96,9 +96,14 @@ def optimize(
 
     # A tensor inside the graph becomes an output of both models, or there would be nothing to compare.
     reference = original if outputs is None else narrowing.cut(original, outputs)
-    start = narrowing.frozen(reference) if freeze else reference
+    start = reference
     if set_shape or set_dim:
-        start = narrowing.with_fixed_sizes(start, set_shape or {}, set_dim or {})
+        # Before the cut, so that the sizes of an input that it removes may still be named.
+        start = narrowing.with_fixed_sizes(original, set_shape or {}, set_dim or {})
+        start = start if outputs is None else narrowing.cut(start, outputs)
+    start = narrowing.frozen(start) if freeze else start
+    if fixed := next((name for name in dims or () if name in (set_dim or ())), None):
+        raise InputError(f"--set-dim fixes the size {fixed!r}, so --dim cannot vary it")
     given = _given_sets(inputs, original, start)
     start, notes = narrowing.without_broken_names(start, (one.read() for one in given))
 
@@ -107,6 +112,7 @@ def optimize(
     outcome = rewrite(progress=progress)
     if set_shape or set_dim:
         narrowing.check_sizes_fit(original, outcome.model)
+        narrowing.fix_output_sizes(outcome.model)
     dialect.declare_shapes(outcome.model)
     notes += dialect.advice(outcome.model, format or original.format)
     result = Result(outcome.model, outcome.rewrites, outcome.refusals, original=original, notes=notes)
@@ -120,7 +126,8 @@ def optimize(
             from opdef.equivalence import verify as compare
             from opdef.equivalence.side import Side
 
-            before = Side(reference, original.path if source and reference is original else None)
+            file = original.path if source and reference is original else None
+            before = Side(narrowing.without_example_sizes(reference) if set_shape else reference, file)
             after = Side(load(staged.path), staged.path, "the result")
             narrowed = bool(freeze or set_shape or set_dim)
             result.verification = found = compare(
@@ -131,6 +138,8 @@ def optimize(
                 _blame(result, before, found, rewrite)
                 review(result)
                 raise VerificationError(result)
+            if (set_shape or set_dim) and not found.input_sets:
+                narrowing.check_sizes_run(reference, start)
         if latency:
             result.latency = _latency(start, staged.path, given, shapes, dims)
         review(result)

@@ -45,6 +45,12 @@ def jobs(source: Path, output: str, options: Mapping[str, Any]) -> list[Job]:
     return planned
 
 
+def passed_over(source: Path, chosen: Path | None) -> list[str]:
+    """The other models of a folder that stands for one model."""
+    others = models_in(source) if chosen and source.is_dir() else []
+    return [path.name for path in others if chosen and path.stem != chosen.stem]
+
+
 def _several(folder: Path) -> list[Path]:
     """The models in a folder or its subfolders, unless `load` takes the folder for one model."""
     if not folder.is_dir():

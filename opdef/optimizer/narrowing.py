@@ -2,18 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from opdef.errors import InputError
+from opdef.errors import InputError, OpdefError
 from opdef.graph import MetaTensor, Model, Value
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import reads
 from opdef.infermeta import infer_model, infer_node
+from opdef.infermeta.dims import unknown
+from opdef.infermeta.sizes import Sizes
 from opdef.infermeta.support import sizes_are_hints
 from opdef.registry.text import did_you_mean
+from opdef.runtime.errors import Aborted
 
 MAX_CHOICES = 20
+# How many sets of inputs may show that a model runs, and what each may take.
+TRIALS, TRIAL_SECONDS, TRIAL_BYTES = 3, 5.0, 1 << 30
 
 
 def size_names(model: Model) -> list[str]:
@@ -29,6 +35,8 @@ def with_fixed_sizes(model: Model, shapes: Mapping[str, Sequence[int]], dims: Ma
     for name, shape in shapes.items():
         if name not in inputs:
             raise _unknown(model, "input", name, inputs)
+        if inputs[name].meta.dtype is None:
+            raise InputError(f"{_place(model)}input {name!r} is not a tensor, so it has no shape to fix")
         for dim, size in _checked(model, inputs[name], shape, dims):
             implied[dim].add(size)
     for name, size in dims.items():
@@ -45,6 +53,16 @@ def with_fixed_sizes(model: Model, shapes: Mapping[str, Sequence[int]], dims: Ma
         fixed = shapes.get(name, declared and [sizes.get(dim, dim) for dim in declared])
         if fixed is not None and (name in shapes or tuple(fixed) != declared):
             dialect_of(model).fix_input(value, MetaTensor(tuple(fixed), value.meta.dtype))
+    return model
+
+
+def without_example_sizes(model: Model) -> Model:
+    """Some files declare input sizes that callers need not keep to, so other sizes narrow nothing away."""
+    if not any(map(sizes_are_hints, model.graph.inputs)):
+        return model
+    model = model.copy()
+    for value in filter(sizes_are_hints, model.graph.inputs):
+        value.meta = MetaTensor(unknown(value.meta.rank), value.meta.dtype)
     return model
 
 
@@ -70,11 +88,60 @@ def _is_size(size: object) -> bool:
     return isinstance(size, Integral) and 0 <= int(size) < 1 << 63
 
 
+def fix_output_sizes(model: Model) -> None:
+    """Note the outputs' sizes that only symbolic shapes show to be fixed, as behind a computed Reshape."""
+    sizes = Sizes(model)
+    for value in model.graph.outputs:
+        if value.meta.size is None and (shape := sizes[value].shape) is not None:
+            known = MetaTensor([size if isinstance(size, int) else None for size in shape], value.meta.dtype)
+            if not known.conflicts(value.meta):
+                value.meta = value.meta.refined(known)
+
+
 def check_sizes_fit(original: Model, narrowed: Model) -> None:
     """Raise InputError at the first node that the fixed sizes make ill-formed. Some show only once folded."""
     if (fault := _first_fault(narrowed)) and not _first_fault(original):
-        inputs = ", ".join(f"{value.name} {value.meta}" for value in narrowed.graph.inputs[:MAX_CHOICES])
-        raise InputError(f"{_place(original)}the model cannot take {inputs}: {fault}")
+        raise _cannot_take(narrowed, fault)
+
+
+def check_sizes_run(original: Model, narrowed: Model) -> None:
+    """Raise InputError if the engine runs the model at other sizes, but not at the only ones that are left.
+
+    Shapes alone do not show an index past the end, as when a mask is shorter than the cache and the tokens.
+    """
+    if any(value.meta.size is None for value in narrowed.graph.inputs):
+        return
+    try:
+        fault = _engine_fault(narrowed)
+        if fault is None or _engine_fault(original):
+            return
+    except OpdefError:  # a missing kernel, or a lack of time or memory, says nothing about the sizes
+        return
+    raise _cannot_take(narrowed, f"{fault}; if it runs on real inputs, give them with --inputs")
+
+
+def _engine_fault(model: Model) -> str | None:
+    """Why the first set of generated inputs fails, if they all do."""
+    from opdef.difftest.inputs import InputGenerator
+    from opdef.runtime.engine import find_engine
+
+    dialect, faults = dialect_of(model), []
+    engine = find_engine(dialect, dialect.oracle, isolated=True, timeout=TRIAL_SECONDS, memory=TRIAL_BYTES)
+    with engine.load(model) as session:
+        for inputs in islice(InputGenerator(model).sets(), TRIALS):
+            try:
+                session.run(inputs.arrays)
+                return None
+            except Aborted:
+                raise
+            except InputError as error:
+                faults.append(str(error).removeprefix(_place(model)))
+    return faults[0] if faults else None
+
+
+def _cannot_take(model: Model, fault: str) -> InputError:
+    inputs = ", ".join(f"{value.name} {value.meta}" for value in model.graph.inputs[:MAX_CHOICES])
+    return InputError(f"{_place(model)}the model cannot take {inputs}: {fault}")
 
 
 def _first_fault(model: Model) -> str | None:
@@ -84,7 +151,8 @@ def _first_fault(model: Model) -> str | None:
         try:
             infer_node(node, model)
         except InputError as error:
-            return f"{node.type} {node.label!r}: {error}"
+            place = f"{node.type} {node.label!r}: "
+            return place + str(error).removeprefix(place)
     return None
 
 

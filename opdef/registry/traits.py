@@ -7,6 +7,7 @@ Trait = Literal[
     "elementwise",  # each element of the result comes from the elements at that place, after broadcasting
     "commutative",  # the order of its two operands does not change the result
     "layout",  # it moves, copies, repeats or drops the input's elements, and computes nothing
+    "selects",  # an element of the result may be one of the input's, as in a maximum or a nearest resize
     "copy",  # its result is its input
     "cast",  # it converts the input to another dtype
     "constant",  # its result stands in its attributes

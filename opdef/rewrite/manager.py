@@ -9,6 +9,7 @@ from opdef.errors import OpdefError
 from opdef.graph import Graph, MetaTensor, Model, Node, Value
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import user_text
+from opdef.graph.sensitivity import Calls
 from opdef.infermeta import infer_model, infer_node
 from opdef.infermeta.dims import unknown
 from opdef.infermeta.support import sizes_are_hints
@@ -98,7 +99,7 @@ def apply_passes(
         for value, meta in inputs.items():
             value.meta = meta
         infer_model(part)
-        workspace = Workspace(part, allowed, format or model.format)
+        workspace = Workspace(part, allowed, format or model.format, Calls(model))
         _Manager(workspace, outcome, rules, limit, progress).run()
         allowed -= workspace.growth
         for value, meta in declared.items():

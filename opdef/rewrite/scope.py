@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from opdef.graph import Graph, Model, Node, Value
+from opdef.graph.sensitivity import Calls, magnifier
 from opdef.infermeta.sizes import Assume, Sizes
 from opdef.rewrite.admission import is_pure
 
@@ -13,8 +14,9 @@ from opdef.rewrite.admission import is_pure
 class Workspace:
     """One model being rewritten."""
 
-    def __init__(self, model: Model, growth_limit: int, format: str) -> None:
+    def __init__(self, model: Model, growth_limit: int, format: str, calls: Calls) -> None:
         self.model = model
+        self.calls = calls  # of the whole model, where this one is the body of a function
         self.format = format  # of the file that the result will be saved in
         # Bytes of weights: how many the rewrites may add, and how many they have added and not given back.
         self.growth_limit, self.growth = growth_limit, 0
@@ -34,6 +36,9 @@ class Workspace:
         self.sizes = Sizes(self.model, Assume(names=True))
         # The step or singular op that each value flows into, if any.
         self.magnifiers: dict[Value, Node | None] = {}
+
+    def magnifier(self, value: Value) -> Node | None:
+        return magnifier(value, self.magnifiers, self.calls)
 
     def grow(self, size: int) -> None:
         # A saving pays back earlier growth, but buys no more of it.

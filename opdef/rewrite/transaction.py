@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from opdef.graph import MetaTensor, Node, Value
 from opdef.graph.dialect import dialect_of
-from opdef.graph.sensitivity import magnifier
 from opdef.infermeta import infer_node
 from opdef.rewrite.builder import Builder
 from opdef.rewrite.errors import Refuse
@@ -85,14 +84,20 @@ def _pairs(result: Replacement, rule: Rule, match: Match) -> Mapping[Value, Valu
         if len(values) != len(rule.roots):
             raise TypeError(f"a rule with {len(rule.roots)} roots returns as many values, not {len(values)}")
         result = {match[root].output(): value for root, value in zip(rule.roots, values, strict=True)}
-    if not isinstance(result, Mapping) or not all(isinstance(value, Value) for value in result.values()):
-        raise TypeError(f"a rule returns a Value, a dict of them or None, not {type(result).__name__}")
+    if not isinstance(result, Mapping):
+        forms = "a list with a Value for each root, a dict" if rule.siblings else "a Value, a dict of them"
+        raise TypeError(f"a rule returns {forms} or None, not {type(result).__name__}")
+    for old, value in result.items():
+        if not isinstance(old, Value):
+            raise TypeError(f"a key of the dict is a tensor, as m[guard].output(), not {type(old).__name__}")
+        if not isinstance(value, Value):
+            raise TypeError(f"a rule returns a Value for '{old.name}', not {type(value).__name__}")
     return result
 
 
 def _check_rounding(pairs: Mapping[Value, Value], scope: Scope) -> None:
     for old in pairs:
-        if node := magnifier(old, scope.workspace.magnifiers):
+        if node := scope.workspace.magnifier(old):
             raise Refuse(f"it changes rounding, which the {node.type} that follows would magnify")
 
 
@@ -171,7 +176,7 @@ def _commit(roots: list[Node], pairs: dict[Value, Value], new: Builder, scope: S
                 value.origin, value.pinned = old.origin, old.pinned
         if value.is_const or value.meta != old.meta:
             scope.workspace.stale.update(old.users)
-        if value in magnifiers and magnifier(old, magnifiers):
+        if value in magnifiers and scope.workspace.magnifier(old):
             magnifiers.clear()  # what flows into `value` now reaches that op too
         old.replace_uses(value)
     _discard_unused(new, scope)

@@ -145,7 +145,8 @@ def fold_pad_average_pool(m: Match, new: Builder) -> Value:
     return _padded(m, new, count_include_pad=1)
 
 
-@rule(maximum, *SPATIAL, *WINDOWS)
+# onnxruntime's kernels for MaxPool differ on a window that holds a NaN, or only -inf.
+@rule(maximum, *SPATIAL, *WINDOWS, rounds=True)
 def fold_pad_max_pool(m: Match, new: Builder) -> Value:
     return _padded(m, new)
 

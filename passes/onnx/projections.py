@@ -25,6 +25,8 @@ from opdef.rewrite import (
 )
 
 MAX_ELEMENTS = 1 << 21  # joining larger matrices takes much memory, and the calls that it saves cost nothing
+# The Split copies the result. Beside the product, that is cheap only for long rows or a small input.
+MIN_DEPTH, SMALL_INPUT = 128, 1 << 14
 
 OWN = Satisfies(
     f"a matrix of at most {MAX_ELEMENTS:,} elements that no other node uses",
@@ -61,7 +63,9 @@ def _are_joinable(m: Match, with_bias: bool) -> bool:
     """A product that is split already stays, or each further one would add a level of copying."""
     views = [m[product] for product in products]
     is_split = any(user.type == "Split" for view in views for user in (_sum(view) or view.output()).users)
-    return not is_split and all(map(_sum, views)) == with_bias
+    size = m[x].meta.size
+    is_cheap = len(views[0].const("B")) >= MIN_DEPTH or (size is not None and size <= SMALL_INPUT)
+    return is_cheap and not is_split and all(map(_sum, views)) == with_bias
 
 
 @rule(*sums, when=lambda m: _are_joinable(m, with_bias=True), rounds=True)

@@ -9,6 +9,8 @@ import onnxruntime
 import pytest
 
 import opdef
+from support.paddle_models import legacy_model, op
+from support.paddle_oracle import run_in_paddle
 from support.shared import ROOT
 from support.text_models import cli, model, ops, proto
 
@@ -160,3 +162,77 @@ def test_bad_options_get_one_message_with_the_choices(options, cause, tmp_path):
     assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+
+
+def test_repeated_outputs_and_passes_add_up():
+    result, said = optimized("--outputs", "z", "--outputs", "hidden", "--passes", "noop", "--passes", "cse")
+    assert [output.name for output in result.graph.output] == ["z", "hidden"]
+    assert said["verification"]["proved"]
+
+
+@pytest.mark.parametrize(
+    "options", [["--set-dim=seq=1", "--set-dim=seq=2"], ["--set-shape=x=1,1,4", "--set-shape=x=2,1,4"]]
+)
+def test_two_sizes_for_one_name_are_refused(options):
+    done = cli("optimize", "m.onnx", "-o", "o.onnx", *options)
+    assert (done.exit_code, "given twice" in done.stderr) == (2, True)
+
+
+def test_a_shape_may_name_an_input_that_the_cut_removes():
+    result, _ = optimized("--outputs", "y", "--set-shape", "mask=2,3,4")
+    assert dims(result.graph.input) == {"x": [2, 3, 4]}
+
+
+def test_a_sequence_has_no_shape_to_fix():
+    source = proto("(seq(float[2]) x) => (float[?] y) { y = ConcatFromSequence<axis = 0>(x) }")
+    with pytest.raises(opdef.InputError, match="'x' is not a tensor"):
+        opdef.optimize(source, set_shape={"x": [2]})
+
+
+def test_sizes_that_only_a_run_refuses_are_refused(tmp_path):
+    source = proto("(float[N] x) => (float[1] y) <int64[1] at = {5}> { y = Gather(x, at) }")
+    with pytest.raises(opdef.InputError, match=r"cannot take x float32\[2\]: .*Gather"):
+        opdef.optimize(source, set_dim={"N": 2}, output="o.onnx")
+    assert not (tmp_path / "o.onnx").exists()
+    assert opdef.optimize(source, set_dim={"N": 6}).verification.proved
+
+
+def test_an_output_declares_a_fixed_size_behind_a_computed_reshape():
+    onnx.save(proto(FLATTEN.replace("Concat<axis = 0>(b, width)", "Concat<axis = 0>(n, b, four)")
+                    .replace("float[?, ?] y", "float[seq, batch, 4] y")), "m.onnx")  # fmt: skip
+    assert dims(optimized("--set-dim", "batch=2")[0].graph.output)["y"] == ["seq", 2, 4]
+
+
+def with_example_sizes(path):
+    """Old Paddle models declare input sizes, but mark them as unchecked."""
+    loaded = opdef.load(path)
+    loaded.graph.inputs[0].origin.need_check_feed = False
+    return opdef.save(loaded, "old.pdmodel")
+
+
+@pytest.fixture
+def old_conv(tmp_path):
+    conv = op("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "c"})
+    weights = {"w": np.ones((2, 3, 1, 1), "float32"), "b": np.float32([1, 2])}
+    layers = [conv, op("elementwise_add", {"X": "c", "Y": "b"}, "y", axis=1)]
+    return with_example_sizes(legacy_model(tmp_path, layers, {"x": ((-1, 3, 4, 4), "float32")}, weights))
+
+
+def test_sizes_that_are_only_an_example_may_be_fixed_at_others(old_conv):
+    result = opdef.optimize(old_conv, set_shape={"x": (1, 3, 5, 6)}, output="fixed.pdmodel")
+    assert result.verification.proved
+    y = run_in_paddle(result.path, {"x": np.ones((1, 3, 5, 6), "float32")})["y"]
+    np.testing.assert_array_equal(y, np.broadcast_to(np.float32([4, 5]).reshape(2, 1, 1), (1, 2, 5, 6)))
+
+
+def test_pir_loses_example_sizes_but_keeps_the_channels_that_paddle_fuses_by(old_conv):
+    converted = opdef.load(opdef.save(opdef.load(old_conv), "new.json"))
+    (conv,) = [node for node in converted.graph if node.type == "conv2d"]
+    assert conv.output_values[0].meta.shape == (None, 2, None, None)
+
+
+def test_a_folder_that_stands_for_one_model_names_its_others(tmp_path):
+    (tmp_path / "both").mkdir()
+    for name in ("model.onnx", "model_quantized.onnx"):
+        shutil.copy("m.onnx", tmp_path / "both" / name)
+    assert "also holds model_quantized.onnx" in optimized(source="both")[1]["notes"][0]

@@ -95,6 +95,10 @@ def test_a_refusal_leaves_the_order_as_it_was():
     assert ops(rewritten(graph, rule(add, neg)(never)).model) == ["Neg", "Tanh", "Exp", "Sin", "Add"]
     with pytest.raises(PassError, match="2 roots returns as many values, not 1"):
         rewritten(graph, rule(add, neg)(lambda m, new: m[x]))
+    with pytest.raises(PassError, match="a Value for 'n', not NoneType"):
+        rewritten(graph, rule(add, neg)(lambda m, new: [m[x], None]))
+    with pytest.raises(PassError, match="a key of the dict is a tensor"):
+        rewritten(graph, rule(add, neg)(lambda m, new: {add: m[x], neg: m[x]}))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from opdef.errors import UnsupportedError
+from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import MetaTensor
 from opdef.graph.paddle.dtypes import dtype_code
@@ -59,7 +60,7 @@ def _rewritten(
         return model
     model = model.copy()
     if copy:
-        _declare_for_pir(model.graph)
+        _declare_for_pir(model)
     names = Names([*model.output_names, *(value.name for value in model.graph.values())])
     for node in list(model.graph.walk()):
         if rewrite := choose(node):
@@ -70,11 +71,19 @@ def _rewritten(
     return model
 
 
-def _declare_for_pir(graph: Graph) -> None:
-    """PIR wants a rank for each value, and has no way to say that an input's sizes are only an example."""
+def _declare_for_pir(model: Model) -> None:
+    """PIR wants a rank for each value, and has no way to say that an input's sizes are only an example.
+
+    The sizes that hold for any input stay, since Paddle fuses a bias only where it knows the channels.
+    """
+    graph = model.graph
+    declared = {value: value.meta for value in graph.values()}
     unchecked = any(isinstance(v.origin, VarDesc) and not v.origin.need_check_feed for v in graph.inputs)
-    for value in graph.values():
-        meta = value.meta
+    if unchecked:
+        dialect_of(model).infer_model(model)
+    for value, meta in declared.items():
+        if unchecked and value.meta.shape is not None and value not in graph.inputs:
+            continue
         if isinstance(value.origin, VarDesc) and meta.shape is None:
             meta = meta.refined(declared_meta(value.origin))
         if unchecked and meta.shape and (value in graph.inputs or (value.producer and len(meta.shape) > 1)):

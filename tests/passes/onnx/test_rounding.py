@@ -1,11 +1,13 @@
 """Rewrites that are right over the reals, but would change what a model gives."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.onnx_rewrites import Optimised, graph, weights
+import opdef
+from support.onnx_rewrites import Optimised, graph, session, weights
 
 EDGES = np.float32([[np.nan, np.inf], [-np.inf, -0.0], [0.0, 1e-40], [1.0, 0.3]])
 LAYERS = {"Gemm(x, w, c)": (2,), "Conv(u, f, c)": (2, 1), "BatchNormalization(x, s, c, z, s)": (2,)}
@@ -81,3 +83,67 @@ def test_the_exact_passes_keep_every_bit(steps):
 def test_the_exact_passes_drop_a_zero_that_changes_no_bit(dtype, zero):
     model = graph(f"{dtype}[3] x", "t = Add(x, zero) y = Neg(t)", zero=zero)
     assert Optimised(model, passes="exact", tolerance=None).ops == ["Neg"]
+
+
+BOX = {"w": np.ones((1, 1, 5, 5), "float32"), "n": 25.0}
+ONES = {"x": np.ones((1, 1, 8, 8), "float32")}
+
+
+@pytest.mark.parametrize("select", ["MaxPool<kernel_shape = [2, 2]>(d)", "ReduceMin(d)", "Resize(d, , s)"])
+def test_a_step_is_seen_behind_an_op_that_selects_elements(select):
+    body = f"t = Conv(x, w) d = Div(t, n) m = {select} y = Floor(m)"
+    model = graph("float[1,1,8,8] x", body, **BOX, s=[1.0, 1.0, 2.0, 2.0])
+    assert "magnify" in Optimised(model, ONES, tolerance=0).refusals
+
+
+def with_function(main, body):
+    header = '<ir_version: 10, opset_import: ["": 17, "local": 1]>'
+    model = onnx.parser.parse_model(
+        f"{header} g (float[1,1,8,8] x) => (float[?,?,?,?] y) {{ {main} }}"
+        f'<domain: "local", opset_import: ["": 17]> F (a) => (b) {{ {body} }}'
+    )
+    constants = (onnx.numpy_helper.from_array(np.float32(data), name) for name, data in BOX.items())
+    model.graph.initializer.extend(constants)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("main", "body"),
+    [
+        ("t = Conv(x, w) d = Div(t, n) y = local.F(d)", "b = Floor(a)"),
+        ("t = Conv(x, w) d = Div(t, n) e = local.F(d) y = Floor(e)", "b = Abs(a)"),
+    ],
+)
+def test_a_step_or_a_pole_is_seen_across_a_local_function(main, body):
+    assert "magnify" in Optimised(with_function(main, body), ONES, tolerance=0).refusals
+
+
+def test_a_function_keeps_the_sign_of_a_zero_that_its_caller_divides_by():
+    body = "z = Constant<value = float {0}>() c = Neg(a) b = Add(c, z)"
+    result = opdef.optimize(with_function("e = local.F(x) y = Reciprocal(e)", body), verify=False)
+    (y,) = session(result.model.to_proto()).run(None, {"x": np.zeros_like(ONES["x"])})
+    assert (y == np.inf).all()
+
+
+def test_a_smooth_function_stops_no_fold():
+    result = Optimised(with_function("t = Conv(x, w) d = Div(t, n) y = local.F(d)", "b = Abs(a)"))
+    assert result.ops == ["Conv", "F"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = Cast<to = 10>(x) m = Mul(h, one) y = Cast<to = 1>(m)",
+        "h = Cast<to = 10>(x) m = Mul(h, big) t = Transpose(m) u = Transpose(t) y = Div(u, big)",
+    ],
+)
+def test_exact_passes_move_no_float16_rounding(body):
+    model = graph("float[N,4] x", body, one=np.float16(1), big=np.float16(30000))
+    assert "bit for bit" in Optimised(model, passes="exact", tolerance=None).refusals
+
+
+def test_exact_passes_keep_a_pooled_window_of_minus_infinity():
+    body = "p = Pad(x, pads, low) y = MaxPool<kernel_shape = [2, 2]>(p)"
+    model = graph("float[1,1,5,5] x", body, pads=[0, 0, 1, 1, 0, 0, 1, 1], low=-np.inf)
+    masked = {"x": np.full((1, 1, 5, 5), -np.inf, "float32")}
+    assert Optimised(model, masked, passes="exact", tolerance=None).ops == ["Pad", "MaxPool"]

@@ -31,19 +31,24 @@ def test_a_decoder_shares_the_matrix_of_its_encoder():
     assert len(stored(Optimised(graph("float[N,300] x", body, w=TABLE / 9, back=TABLE.T / 9)))) == 1
 
 
-def projections(widths, biased, x="B,T,4"):
+def projections(widths, biased, rows="B,T", depth=128):
     body, constants = "", {}
     for n, width in enumerate(widths):
-        constants |= {f"w{n}": weights(4, width) + n, f"b{n}": weights(width) - n}
+        constants |= {f"w{n}": (weights(depth, width) + n) / depth, f"b{n}": weights(width) - n}
         body += f"p{n} = MatMul(x, w{n}) " + (f"s{n} = Add(b{n}, p{n}) " if n in biased else "")
         body += f"y{n} = Tanh({'s' if n in biased else 'p'}{n}) "
-    return graph(f"float[{x}] x", body, **constants)
+    return graph(f"float[{rows},{depth}] x", body, **constants)
 
 
 @pytest.mark.parametrize(("biased", "adds"), [((), 0), ((0, 1, 2), 1), ((0, 2), 2)])
 def test_query_key_and_value_become_one_product(biased, adds):
-    ops = Optimised(projections([4, 2, 3], biased), {"x": np.zeros((0, 2, 4), "float32")}).ops
+    ops = Optimised(projections([4, 2, 3], biased), {"x": np.zeros((0, 2, 128), "float32")}).ops
     assert [ops.count(op) for op in ("MatMul", "Add", "Split")] == [1, adds, 1]
+
+
+@pytest.mark.parametrize(("rows", "products"), [("B,T", 3), ("8,1024", 3), ("1,8", 1)])
+def test_short_rows_are_joined_only_if_they_are_few(rows, products):
+    assert Optimised(projections([4, 2, 3], (), rows, depth=4)).ops.count("MatMul") == products
 
 
 def test_a_joined_product_is_not_joined_again():
