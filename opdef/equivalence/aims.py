@@ -10,13 +10,14 @@ import numpy as np
 
 from opdef.difftest.compare import TOLERANCE
 from opdef.equivalence.proof import Region
+from opdef.equivalence.side import with_inner
 from opdef.equivalence.trials import TrialInputs
 from opdef.graph import Node
 from opdef.graph.meta import Array
 
 MAX_NUMBERS, MAX_SIZES, MAX_TEXTS = 12, 4, 24
 _SMALL = 16  # elements in a constant whose every value is an aim
-_ENDLESS = (1 << 31) - 1  # a slice that ends here or later means "to the end"
+ENDLESS = (1 << 31) - 1  # a slice that ends here or later means "to the end"
 _LONG = 1 << 17  # a larger number is tried as a size only where it may be the end of a slice
 _COUNTS_TO = {"int8": 127, "uint8": 255, "int16": 32767, "uint16": 65535, "float16": 2048, "bfloat16": 256}
 _FILLER = 1e30  # a number this large stands for infinity
@@ -55,18 +56,14 @@ def aims_of(region: Region) -> Aims:
 
 def _sizes(region: Region, numbers: Sequence[Any]) -> Iterator[int]:
     """A region that computes with sizes may also hold them as floats, or cast them to a short dtype."""
-    nodes = [inner for node in (*region.before, *region.after) for inner in _within(node)]
+    nodes = list(with_inner([*region.before, *region.after]))
     counts = any(node.has("reads_shape") for node in nodes) or any(one.contents for one in region.inputs)
-    most = _ENDLESS if any(node.has("layout") and not node.has("copy") for node in nodes) else _LONG
+    most = ENDLESS if any(node.has("layout") and not node.has("copy") for node in nodes) else _LONG
     yield from (abs(n) for n in numbers if isinstance(n, int) and 1 < abs(n) < most)
     if counts:
         yield from (int(abs(n)) for n in numbers if isinstance(n, float) and 2 <= abs(n) < _LONG)
         cast = (one.meta.dtype for node in nodes if node.has("cast") for one in node.output_values)
         yield from (_COUNTS_TO[one.name] for one in cast if one is not None and one.name in _COUNTS_TO)
-
-
-def _within(node: Node) -> list[Node]:
-    return [node, *(inner for block in node.blocks.values() for inner in block.walk())]
 
 
 def thresholds(nodes: Iterable[Node]) -> Aims:

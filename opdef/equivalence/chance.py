@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef.equivalence.proof import Pair, Proof
+from opdef.equivalence.side import with_inner
 from opdef.graph import MetaTensor, Model, Node, Value
 from opdef.graph.conformance import is_random
 from opdef.graph.ir import reads
@@ -19,8 +20,7 @@ _MAX_ELEMENTS = 1 << 16
 
 def draws(node: Node) -> bool:
     """Whether the node, or one inside it, is known to be random."""
-    inner = (one for block in node.blocks.values() for one in block.walk())
-    return any(one.op is not None and one.op.random and is_random(one) for one in (node, *inner))
+    return any(one.op is not None and one.op.random and is_random(one) for one in with_inner([node]))
 
 
 def random_outputs(model: Model) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opdef.difftest.compare import MIN_SLICE, TOLERANCE, compare
 from opdef.difftest.noise import Outcome
-from opdef.equivalence.aims import aims_of
+from opdef.equivalence.aims import ENDLESS, aims_of
 from opdef.equivalence.boundary import RegionInputs
 from opdef.equivalence.chance import draws
 from opdef.equivalence.coverage import Coverage, has_threshold
@@ -29,7 +29,6 @@ MAX_FLIPS = 0.01
 # A region gets sets until their elements number about this many, but never fewer sets than that.
 MAX_ELEMENTS, MIN_SETS = 1 << 24, 12
 MAX_STEERED, _MAX_TARGETS = 1 << 18, 4  # elements in the inputs, and tensors of each side
-_ENDLESS = (1 << 31) - 1
 _ROUNDINGS = 32  # steps from one float to the next, which a long sum may be off by
 
 
@@ -127,7 +126,7 @@ class RegionTest:
         for one in self.region.constants if self.region.cause == "constant" else ():
             left, right = np.asarray(one.before), np.asarray(one.after)
             if left.dtype.kind in "iu" and right.dtype.kind in "iu":
-                if min(abs(int(left)), abs(int(right))) < _ENDLESS:
+                if min(abs(int(left)), abs(int(right))) < ENDLESS:
                     return one
             elif left.dtype.kind in "OSUb" or not np.isclose(left, right, tolerance, 0):
                 return one

@@ -187,3 +187,11 @@ def upstream(values: Iterable[Value]) -> set[Node]:
             found.add(node)
             waiting += reads(node)
     return found
+
+
+def with_inner(nodes: Iterable[Node]) -> Iterator[Node]:
+    """These nodes, and those in their blocks."""
+    for node in nodes:
+        yield node
+        for block in node.blocks.values():
+            yield from block.walk()

@@ -12,7 +12,7 @@ from opdef.difftest.noise import NOISE_FACTOR, NUDGE, NUDGED_RUNS, Outcome, Weig
 from opdef.equivalence import chance
 from opdef.equivalence.float64 import in_float64, lengthened
 from opdef.equivalence.proof import Pair
-from opdef.equivalence.side import Runner, upstream
+from opdef.equivalence.side import Runner, upstream, with_inner
 from opdef.errors import OpdefError, UnsupportedError
 from opdef.graph import Model
 from opdef.runtime.errors import Aborted, prefixed
@@ -192,8 +192,7 @@ class Tester:
 
         def of(model: Model) -> float:
             nodes = upstream([model.graph.outputs[model.output_names.index(output)]])
-            inner = [one for node in nodes for block in node.blocks.values() for one in block.walk()]
-            return TOLERANCE[precision(model, [*nodes, *inner])]
+            return TOLERANCE[precision(model, with_inner(nodes))]
 
         if output not in self._tolerances:
             self._tolerances[output] = min(of(one.side.inferred) for one in (self.first, self.second))
