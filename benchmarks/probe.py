@@ -12,6 +12,7 @@ wrong or invalid result of an ONNX tool may be one that `opdef verify` calls pro
 
 import argparse
 import csv
+import os
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,8 @@ class Run(NamedTuple):
     result: ProbeResult
     unreproduced: list[Finding]
     proved: list[Finding]
+    cpu_seconds: float
+    found_after: dict[str, int]  # the cases until each pass's first finding
 
 
 def faulty(result: ProbeResult) -> set[str]:
@@ -72,11 +75,26 @@ def is_proved(target: str, finding: Finding) -> bool:
         return False
 
 
-def run(target: str, dialect: str | None, budget: dict[str, float], seed: int, out: Path) -> Run:
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def run(
+    target: str, dialect: str | None, budget: dict[str, float], seed: int, out: Path, scripts: int | None
+) -> Run:
     name = f"{target}, {dialect}" if dialect else target
-    result = probe(target, out / name, dialect=dialect, seed=seed, workers=1, **budget)
-    unreproduced = [finding for finding in result.findings if not reproduces(finding)]
-    return Run(name, result, unreproduced, [one for one in result.findings if is_proved(target, one)])
+    found_after: dict[str, int] = {}
+
+    def note(result: ProbeResult) -> None:
+        for finding in result.findings:
+            found_after.setdefault(finding.pass_name, result.cases)
+
+    started = cpu_seconds()
+    result = probe(target, out / name, dialect=dialect, seed=seed, workers=1, progress=note, **budget)
+    spent = cpu_seconds() - started
+    unreproduced = [finding for finding in result.findings[::-1][:scripts] if not reproduces(finding)]
+    proved = [one for one in result.findings if is_proved(target, one)]
+    return Run(name, result, unreproduced, proved, spent, found_after)
 
 
 def row(*cells: object) -> None:
@@ -93,9 +111,9 @@ def verdict(claim: str, is_met: bool) -> None:
 
 
 def runs_table(runs: list[Run]) -> None:
-    header("Target | Version | Seconds | Cases | Cases a second | Valid | Fired | Findings | Passes at fault")
-    for name, result, *_ in runs:
-        counts = (round(result.seconds), result.cases, round(result.cases / result.seconds), result.valid)
+    header("Target | Version | Seconds | CPU seconds | Cases | Valid | Fired | Findings | Passes at fault")
+    for name, result, _, _, spent, _ in runs:
+        counts = (round(result.seconds), round(spent), result.cases, result.valid)
         row(name, result.target_version, *counts, result.fired, len(result.findings), len(faulty(result)))
     unreproduced = [finding for one in runs for finding in one.unreproduced]
     verdict(f"Findings that their script does not reproduce, {len(unreproduced)}", not unreproduced)
@@ -140,16 +158,17 @@ def new_faults_table(results: list[ProbeResult]) -> None:
     verdict(f"New faulty passes, {count}, against {MIN_NEW}", count >= MIN_NEW)
 
 
-def passes_table(results: list[ProbeResult]) -> None:
+def passes_table(runs: list[Run]) -> None:
+    after = {(one.result.target, name): cases for one in runs for name, cases in one.found_after.items()}
     faults: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-    for result in results:
+    for _, result, *_ in runs:
         for finding in result.findings:
             faults[result.target, finding.pass_name].append(finding)
-    header("Tool | Pass | Verdicts | Findings | First found on")
+    header("Tool | Pass | Verdicts | Findings | After cases | First found on")
     for (tool, name), findings in sorted(faults.items()):
         verdicts = ", ".join(sorted({finding.verdict for finding in findings}))
         shown = "(with every pass off)" if name == tool else f"`{name}`"
-        row(tool, shown, verdicts, len(findings), findings[0].situation)
+        row(tool, shown, verdicts, len(findings), after[tool, name], findings[0].situation)
 
 
 def compare(results: list[ProbeResult], table: Path) -> None:
@@ -170,11 +189,11 @@ def campaigns(arguments: argparse.Namespace, out: Path) -> None:
     jobs += [("opdef", dialect) for dialect in ("onnx", "paddle") if "own" in arguments.parts]
     budget = {"cases": arguments.cases} if arguments.cases else {"seconds": arguments.seconds}
     with ProcessPoolExecutor(arguments.at_once) as pool:
-        futures = [pool.submit(run, *job, budget, arguments.seed, out) for job in jobs]
+        futures = [pool.submit(run, *job, budget, arguments.seed, out, arguments.scripts) for job in jobs]
         runs = [future.result() for future in futures]
     runs_table(runs)
     results = [one.result for one in runs]
-    passes_table(results)
+    passes_table(runs)
     if "tools" in arguments.parts:
         coverage_table(results)
         new_faults_table(results)
@@ -220,6 +239,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--seconds", type=float, default=300, help="for each run of tools and own")
     parser.add_argument("--cases", type=int, help="in place of --seconds, for a busy machine")
+    parser.add_argument("--scripts", type=int, help="run only this many scripts a target, the last found")
     parser.add_argument("--tools", nargs="+", default=TOOLS, choices=TOOLS)
     parser.add_argument("--at-once", type=int, default=2, help="how many runs of tools and own")
     parser.add_argument("--seed", type=int, default=0)

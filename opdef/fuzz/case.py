@@ -94,6 +94,11 @@ class Mutation(NamedTuple):
     at: int = 0  # the position in a variadic slot
     together: bool = False  # made to every item of that name that has the same value
 
+    @property
+    def place(self) -> Hashable:
+        """All but the value."""
+        return self.edit, self[2:]
+
     def __str__(self) -> str:
         place = ".".join(filter(None, (self.op, self.item))) or "the graph"
         value = list(self.value) if isinstance(self.value, tuple) else self.value
@@ -103,9 +108,9 @@ class Mutation(NamedTuple):
 
 def by_place(mutations: Iterable[Mutation]) -> list[list[Mutation]]:
     """Groups of those that differ in their value alone."""
-    groups: dict[Mutation, list[Mutation]] = {}
+    groups: dict[Hashable, list[Mutation]] = {}
     for mutation in mutations:
-        groups.setdefault(mutation._replace(value=None), []).append(mutation)
+        groups.setdefault(mutation.place, []).append(mutation)
     return list(groups.values())
 
 

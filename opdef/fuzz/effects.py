@@ -87,7 +87,11 @@ def effect_of(before: Model, after: Model) -> Effect | None:
             one for one in twins if len(twins) == 1 or [v.name for v in one.output_values[:1]] == names
         ]:
             ours, theirs = (
-                {*((name, _frozen(setting)) for name, setting in one.attrs.items()), *numbered.slots(one)}
+                {
+                    *((name, _frozen(setting)) for name, setting in one.attrs.items()),
+                    *numbered.slots(one),
+                    *((name, None) for name in one.blocks),
+                }
                 for one, numbered in ((node, old), (twin, new))
             )
             items |= {(node.type, name) for name, _ in ours ^ theirs}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 import numpy as np
 
@@ -11,11 +10,9 @@ from opdef.difftest.compare import TOLERANCE, Difference, Mismatch, compare, gap
 from opdef.fuzz.case import Arrays, Evidence, Rejected, Symptom, TrialResult
 from opdef.fuzz.mutant import operands, result
 from opdef.fuzz.oracle import Baseline, LoadedModel, OracleRun
-from opdef.graph import Model
+from opdef.graph import Model, Node
 from opdef.graph.conformance import is_random
 from opdef.graph.meta import Array
-from opdef.infermeta import infer_model
-from opdef.runtime.extract import with_outputs
 
 # Wider than `verify` allows, as fused kernels approximate, and a false finding costs its reader dearly.
 LEAST_TOLERANCE = 2e-3
@@ -24,6 +21,7 @@ RANDOM_RUNS = 12
 MAX_REQUANTISED = 0.25  # the share of elements that may land on the next quantisation step
 
 _VANISHING, _SATURATING = 1e-2, 40
+_ABSORBED = 1e-6  # beside 1, such a number is lost in rounding
 _FILLER = 1e30  # graphs use larger numbers as masks, which say nothing of the scale
 
 
@@ -64,22 +62,29 @@ def _fault(baseline: Baseline, run: OracleRun, runner: LoadedModel) -> TrialResu
         if compare(expected, actual, tolerance=LEAST_TOLERANCE, finite_only=True).ok:
             continue
         evidence = Evidence(run.feeds, name, expected, actual)
-        may_be_random = any(map(is_random, baseline.model.graph.walk()))
-        draws = _draws(baseline.runner, run.feeds, name, RANDOM_RUNS if may_be_random else 2)
-        if actual.dtype != expected.dtype or draws == {_content(expected)}:
-            if wrong := _beyond_rounding(baseline, run, name, actual):
-                difference, allowed = wrong
-                is_numeric = difference.kind is Mismatch.VALUES
-                message = f"{name}: {difference.cause}" + f", where rounding explains {allowed:.2g}" * bool(
-                    allowed
-                )
-                at = difference.at if is_numeric else None
-                return failure(Symptom.DIFFERS, message, evidence._replace(at=at, tolerance=allowed))
-        elif len(draws) == RANDOM_RUNS and len(_draws(runner, run.feeds, name, RANDOM_RUNS)) == 1:
+        sources = list(filter(is_random, baseline.model.graph.walk()))
+        draws = _draws(baseline.runner, run.feeds, name, RANDOM_RUNS if sources else 2)
+        if len(draws) == RANDOM_RUNS and len(_draws(runner, run.feeds, name, RANDOM_RUNS)) == 1:
             return failure(
                 Symptom.RANDOMNESS_LOST, f"{name} was random, and is now the same in every run", evidence
             )
+        is_fixed = draws == {_content(expected)} or _is_seeded(baseline, run, name, sources)
+        is_other_type = (actual.dtype, actual.ndim) != (expected.dtype, expected.ndim)
+        if (is_fixed or is_other_type) and (wrong := _beyond_rounding(baseline, run, name, actual)):
+            difference, allowed = wrong
+            excuse = f", where rounding explains {allowed:.2g}" if allowed else ""
+            at = difference.at if difference.kind is Mismatch.VALUES else None
+            evidence = evidence._replace(at=at, tolerance=allowed)
+            return failure(Symptom.DIFFERS, f"{name}: {difference.cause}{excuse}", evidence)
     return None
+
+
+def _is_seeded(baseline: Baseline, run: OracleRun, name: str, sources: list[Node]) -> bool:
+    """Random ops that each have a seed draw the same numbers in the first run of every session."""
+    if not sources or run is not baseline.first or not all(node.attrs.get("seed") for node in sources):
+        return False
+    fresh = LoadedModel(baseline.adapter.oracle, baseline.stored, baseline.written)
+    return _draws(fresh, run.feeds, name, 1) == {_content(run.outputs[name])}
 
 
 def _draws(runner: LoadedModel, feeds: Arrays, name: str, count: int) -> set[object]:
@@ -97,10 +102,8 @@ def _beyond_rounding(
     expected = run.outputs[name]
     if (plain := compare(expected, actual)).kind is Mismatch.DTYPE:
         return plain, 0.0
-    model = baseline.model.copy()
-    infer_model(model)
-    inner = [result(node).name for node in model.graph if result(node).meta.dtype is not None]
-    tensors = {**run.feeds, **baseline.run_variant(with_outputs(baseline.model, inner), run.feeds)}
+    study = baseline.study(run)
+    model, tensors = study.model, study.tensors
     if plain.kind is Mismatch.VALUES and not _is_tame(model, tensors, baseline.mutant.with_nan):
         return None
     if plain.kind is Mismatch.VALUES and _makes_ties(model, run.feeds):
@@ -110,13 +113,7 @@ def _beyond_rounding(
     # A float16 tensor anywhere limits the precision of all that follows, and tools drop such casts.
     for short in {value.meta.dtype.name for value in model.graph.values() if value.meta.dtype is not None}:
         tolerance = max(tolerance, 5 * TOLERANCE.get(short, 0))
-    others = []
-    for nudged, feeds in noise.nudged(model, run.feeds):
-        with suppress(Rejected):
-            others.append(
-                baseline.run_variant(nudged, feeds)[nudged.output_names[[*run.outputs].index(name)]]
-            )
-    if not others:
+    if not (others := [outputs[name] for outputs in study.nudged]):
         raise Rejected("the oracle runs no nudged copy, so rounding cannot be told from a fault")
     weighed = noise.weigh(expected, actual, others, MARGIN * tolerance, finite_only=True)
     difference = weighed.difference
@@ -162,6 +159,8 @@ def _is_tame(model: Model, tensors: Mapping[str, Array], fed_nan: bool) -> bool:
         if ((array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)).any():
             return False
     for node in model.graph:
+        if _may_wrap(node, tensors):
+            return False
         for source in node.operands("cast"):
             target = tensors.get(result(node).name)
             data = tensors.get(source.name, source.const)
@@ -173,14 +172,28 @@ def _is_tame(model: Model, tensors: Mapping[str, Array], fed_nan: bool) -> bool:
     return True
 
 
+def _may_wrap(node: Node, tensors: Mapping[str, Array]) -> bool:
+    """Whether it may add up integers past their range, where one kernel wraps and another saturates."""
+    out = tensors.get(result(node).name)
+    if out is None or out.dtype.kind not in "iu" or node.has("elementwise", "layout", "cast", "step"):
+        return False
+    summands = [tensors[value.name] for value in operands(node)[:1] if value.name in tensors]
+    is_wide = out.dtype.itemsize >= 4
+    return is_wide and any(
+        one.dtype == out.dtype and magnitudes(one).sum() > np.iinfo(out.dtype).max for one in summands
+    )
+
+
 def _makes_ties(model: Model, feeds: Arrays) -> bool:
     """Whether a step op reads results that rounding may have made equal, as exp does to extreme numbers."""
     steps = (
         value for node in model.graph.walk() for trait in ("step", "picks") for value in node.operands(trait)
     )
-    sizes = [magnitudes(array) for array in feeds.values() if _is_float(array) and array.any()]
+    sizes = [magnitudes(array[array != 0]) for array in feeds.values() if _is_float(array)]
     is_extreme = any(
-        one.max() > _SATURATING or np.median(one[one != 0]) < _VANISHING for one in sizes if one.any()
+        one.max() > _SATURATING or np.median(one) < _VANISHING or one.min() < _ABSORBED
+        for one in sizes
+        if one.any()
     )
     return is_extreme and any(
         value.producer and value.meta.dtype is not None and value.meta.dtype.kind == "f" for value in steps

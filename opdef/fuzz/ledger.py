@@ -66,6 +66,8 @@ class Ledger:
 
     def _add_fault(self, fault: Fault) -> None:
         if fault.signature not in self._by_signature and (culprit := fault.culprit):
+            if culprit.pass_name:  # one that only ever crashes has fired too
+                self.result.passes.setdefault(culprit.pass_name, 1)
             keys = [(culprit.pass_name, key) for key in culprit.keys]
             finding = next(filter(None, map(self._by_key.get, keys)), None)
             if finding is None:

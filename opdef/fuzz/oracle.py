@@ -1,5 +1,6 @@
 """Running a case on the oracle, which decides whether it is valid and what its true outputs are."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -8,13 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opdef.difftest import noise
 from opdef.errors import InputError, UnsupportedError
 from opdef.fuzz.case import Arrays, Rejected
 from opdef.fuzz.feeds import input_sets
-from opdef.fuzz.mutant import Mutant
+from opdef.fuzz.mutant import Mutant, result
 from opdef.fuzz.stored import Stored
 from opdef.graph import MetaTensor, Model
+from opdef.infermeta import infer_model
 from opdef.runtime.engine import Engine
+from opdef.runtime.extract import with_outputs
 
 MAX_ITERATIONS = 1000  # a mutation can make a loop endless
 
@@ -67,6 +71,7 @@ class Baseline:
         plain = self.adapter.store(self.model, format)
         self.runner = LoadedModel(self.adapter.oracle, plain, self.model)
         self._sets = input_sets(mutant, self.model, seed)
+        self._study: Study | None = None
         self.first = self._first_run()
         self.stored = self.adapter.encode(plain, mutant, self.first.outputs)
         if mutant.encodings:
@@ -94,6 +99,12 @@ class Baseline:
     def run_variant(self, model: Model, feeds: Arrays) -> Arrays:
         outputs = LoadedModel(self.adapter.oracle, self.adapter.store(model, self.format), model).run(feeds)
         return dict(zip(model.output_names, outputs.values(), strict=True))
+
+    def study(self, run: OracleRun) -> "Study":
+        """The last one is kept, as blaming a pass judges one run many times."""
+        if self._study is None or self._study.run is not run:
+            self._study = Study(self, run)
+        return self._study
 
     def is_defined(self, run: OracleRun | None = None) -> bool:
         return self.adapter.is_defined(self.stored, *run or self.first)
@@ -125,3 +136,23 @@ class Baseline:
         if not all(isinstance(array, np.ndarray) for array in outputs.values()):
             raise Rejected("an output is not a tensor")
         return OracleRun(feeds, outputs)
+
+
+class Study:
+    """A closer look at one run of the original: its inner tensors, and how far rounding moves its outputs."""
+
+    def __init__(self, baseline: Baseline, run: OracleRun) -> None:
+        self.run, self.model = run, baseline.model.copy()
+        infer_model(self.model)
+        inner = [result(node).name for node in self.model.graph if result(node).meta.dtype is not None]
+        self.tensors = {**run.feeds, **baseline.run_variant(with_outputs(baseline.model, inner), run.feeds)}
+        self._baseline = weakref.proxy(baseline)  # no cycle, so that its session ends with it
+
+    @cached_property
+    def nudged(self) -> list[Arrays]:
+        found: list[Arrays] = []
+        for model, feeds in noise.nudged(self.model, self.run.feeds):
+            with suppress(Rejected):
+                outputs = self._baseline.run_variant(model, feeds).values()
+                found.append(dict(zip(self.run.outputs, outputs, strict=False)))
+        return found

@@ -15,16 +15,19 @@ from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 # Shares of the tasks, among the kinds that have one to give.
 SEEDS, SOURCES, FIRING, IDLE, COMBINATIONS = 11, 3, 8, 1, 1.5
 # How soon a graph's mutations come, beside 1 for a seed on which the target is right.
-ALREADY_FAILING, PROMOTED, GENERIC = 0.2, 0.4, 0.5
+ALREADY_FAILING, PROMOTED, GENERIC = 0.2, 0.25, 0.5
 USUAL_PLACES = 80  # a graph with more places to mutate gets no more cases for that
 # How soon a mutation comes that is on an item which the target changed, or on an op which it left alone.
 ON_THE_ITEM, ELSEWHERE = 8, 0.5
 FIRST_ON_ITEM = 6  # and the first kind of mutation that is queued for an item of an op
+# How many times later a mutation comes once another has failed: at the same place, or in the same seed.
+PLACE_FAILED, SEED_FAILED = 8, 3
 # How soon each kind of mutation comes, beside 1 for the rest: first what a pass most often forgets.
 URGENCY = {
     Edit.DTYPE: 6, Edit.UNSET: 5, Edit.SET: 3, Edit.ADD_INPUT: 3, Edit.ADD_OUTPUT: 3, Edit.DROP_INPUT: 3,
-    Edit.SIGNEDNESS: 3, Edit.RANK: 2, Edit.PER_AXIS: 2, Edit.MULTIPLY: 1.5, Edit.SET_INTEGERS: 1.5,
-    Edit.RUN_TIME: 1.5, Edit.FILL: 1.5, Edit.OPSET: 0.6, Edit.ADD_RUN_TIME_INPUT: 0.5, Edit.DYNAMIC: 0.5,
+    Edit.SIGNEDNESS: 3, Edit.RANK: 3, Edit.OVERRIDABLE: 3, Edit.RUN_TIME: 2, Edit.SECOND_USER: 2,
+    Edit.FETCH: 2, Edit.PER_AXIS: 2, Edit.MULTIPLY: 1.5, Edit.SET_INTEGERS: 1.5, Edit.FILL: 1.5,
+    Edit.OPSET: 0.6, Edit.ADD_RUN_TIME_INPUT: 0.5, Edit.DYNAMIC: 0.5,
     Edit.CAPTURE: 0.5, Edit.TWICE: 0.4, Edit.EMPTY: 0.3, Edit.EMPTY_AT_RUN_TIME: 0.3, Edit.SWAP_OP: 0.2,
     Edit.NAN: 0.1,
 }  # fmt: skip
@@ -49,7 +52,10 @@ class Plan:
         self._awaited, self._reports = set(first), 0
         self._generic: set[GraphCase] = set()  # seeds that were not written or drawn for any pass
         self._traces: deque[Trace] = deque()
-        self._firing: list[tuple[float, int, GraphCase]] = []  # a heap of single mutations, by rank
+        # A heap of single mutations: the rank, a tiebreaker, the delay that the rank includes, and the case.
+        self._firing: list[tuple[float, int, int, GraphCase]] = []
+        self._failed: set[Hashable] = set()  # seeds, and places in them
+        self._shown: Counter[Hashable] = Counter()  # the seeds so far for each thing that the target does
         self._idle: list[GraphCase] = []
         self._parents: dict[GraphCase, list[GraphCase]] = {}
         self._other_modes: dict[GraphCase, list[GraphCase]] = {}
@@ -84,7 +90,7 @@ class Plan:
                 SOURCES * haste,
                 self._sources and len(self._found) < ENOUGH_SEEDS and not self._first,
             ),
-            (lambda: self._try(heapq.heappop(self._firing)[2]), FIRING, self._firing),
+            (self._single, FIRING, self._firing),
             (lambda: self._try(self._chance.choice(self._idle), extra=1), IDLE, self._idle),
             (self._combination, COMBINATIONS, self._parents),
         ]
@@ -106,6 +112,22 @@ class Plan:
         waiting = [queue for queue in (self._patterns, self._patterns, self._found) if queue]
         return self._try((self._first or self._chance.choice(waiting)).popleft(), survey=True)
 
+    def _single(self) -> Try:
+        """Where a fault is known, more cases would mostly show it again, so they make way for the others."""
+        while True:
+            rank, number, included, case = heapq.heappop(self._firing)
+            start, place = case.start, case.mutations[-1].place
+            delay = (
+                PLACE_FAILED
+                if (start, place) in self._failed
+                else SEED_FAILED
+                if start in self._failed
+                else 1
+            )
+            if delay == included:
+                return self._try(case)
+            heapq.heappush(self._firing, (rank * delay / included, number, delay, case))
+
     def _combination(self) -> Try:
         parents = self._chance.choice(list(self._parents.values()))
         parent = self._chance.choice(parents) if self._chance.random() < 0.7 else parents[0]
@@ -126,6 +148,8 @@ class Plan:
             self._found.extend(self._other_modes.pop(case, ()))
         if task.survey and trial.valid and not trial.fired:
             self._idle += [case, *self._other_modes.pop(case, ())]
+        if trial.symptom and case.mutations:
+            self._failed |= {case.start, (case.start, case.mutations[-1].place)}
         if report.survey:
             self._queue(case, trial, report.survey.mutations)
         if trial.effect is None:
@@ -169,7 +193,7 @@ class Plan:
         changed, items = (trial.effect.changed, trial.effect.items) if trial.effect else ((), ())
         weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations and not items else 1.0
         groups = by_place(mutations)
-        weight *= min(1, USUAL_PLACES / max(len(groups), 1)) * (GENERIC if case.start in self._generic else 1)
+        weight *= min(1, USUAL_PLACES / max(len(groups), 1)) * self._share(case, trial)
         for group in groups:
             edit, op, item = group[0].edit, group[0].op, group[0].item
             # The same change to the same op can wait, in a graph that the target treats like an earlier one.
@@ -188,4 +212,15 @@ class Plan:
             pace = weight * aim * URGENCY.get(edit, 1) * (min(len(group), 12) / self._queued[place]) ** 0.5
             for turn, mutation in enumerate(self._chance.sample(group, len(group))):
                 rank = (turn + self._chance.random()) / pace
-                heapq.heappush(self._firing, (rank, next(self._numbers), case.plus(mutation)))
+                heapq.heappush(self._firing, (rank, next(self._numbers), 1, case.plus(mutation)))
+
+    def _share(self, case: GraphCase, trial: TrialResult) -> float:
+        """Less for each further seed of a pass, so that one that fires everywhere starves no other."""
+        deeds = [(case.mode, one) for one in (trial.effect and trial.effect.passes) or [trial.effect]]
+        is_generic = case.start in self._generic
+        is_written = not (is_generic or case.mutations)
+        self._shown.update((deed, is_written) for deed in deeds)
+        if is_written:
+            return float(min(self._shown[deed, True] for deed in deeds) ** -0.5)
+        count = min(self._shown[deed, True] + self._shown[deed, False] for deed in deeds)
+        return (GENERIC if is_generic else 1) / count

@@ -27,7 +27,7 @@ class Reducer:
         self._worker, self._first = worker, first
         self._case = self._essential(case)
         self._passes = worker.passes(case.mode)
-        self._blamed = guilty_pass(self._passes, lambda skip: self._fails(self._case, skip)) or ""
+        self._blamed = self._blame()
         self._guilty = _most_specific(self._case.mutations)
 
     def fault(self, number: int) -> Fault | None:
@@ -57,6 +57,14 @@ class Reducer:
         return Fault(
             signature, Culprit(symptom, self._blamed, keys, self._case, place, replay.message, files)
         )
+
+    def _blame(self) -> str:
+        """A pass that is known to have fired is tried first, which most often spares the search."""
+        passes, effect = self._passes, self._worker.trial(self._case, ()).effect
+        for at in [passes.index(name) for name in (effect.passes if effect else ()) if name in passes][:2]:
+            if self._fails(self._case, passes[at + 1 :]) and not self._fails(self._case, passes[at:]):
+                return passes[at]
+        return guilty_pass(passes, lambda skip: self._fails(self._case, skip)) or ""
 
     def _fails(self, case: GraphCase, skip: Sequence[str] = ()) -> bool:
         # Blaming a pass would otherwise wait out a hang many times.

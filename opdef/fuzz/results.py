@@ -18,7 +18,7 @@ RESULT = "result"  # the stem of the files that the target wrote
 
 # With less than this, a lack of findings means little.
 MIN_FIRED = 10
-MIN_PASSES, MIN_ITEMS = 0.8, 0.4  # the shares that fired, and that were varied
+MIN_PASSES, MIN_ITEMS = 0.8, 0.75  # the shares that fired, and that were varied
 
 _PATHS = ("model", "inputs", "script", "issue")
 # Files of the first release lack these keys.

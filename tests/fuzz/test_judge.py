@@ -26,6 +26,7 @@ NORM = (
     "<float eps = {1e-12}> { m = ReduceMean(x) c = Sub(x, m) q = Mul(c, c) v = ReduceMean(q) e = Add(v, eps) "
     "s = Sqrt(v) y = Div(c, s) }"
 )
+SEEDED = "{ y = RandomUniformLike<seed = 1.0, high = 3.0>(x) }"
 RANDOM = "{ a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
 
 
@@ -46,6 +47,7 @@ RANDOM = "{ a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
             id="underflow",
         ),
         pytest.param(RANDOM, RANDOM.replace("(a, b)", "(b, a)"), id="other draws"),
+        pytest.param(SEEDED, SEEDED.replace("{ y", "{ a").replace("}", "y = Abs(a) }"), id="the same seed"),
     ],
 )
 def test_rounding_and_randomness_are_not_faults(before, after):
@@ -62,6 +64,7 @@ def test_rounding_and_randomness_are_not_faults(before, after):
         ("<float k = {1e-9}> { y = Add(x, k) }", "{ y = Identity(x) }", "wrong"),
         ("<float top = {5e4}> { y = Min(x, top) }", "{ y = Identity(x) }", "wrong"),
         (NORM.replace("Sqrt(v)", "Sqrt(e)"), NORM, "wrong"),
+        (SEEDED, SEEDED.replace(", high = 3.0", ""), "wrong"),
         (RANDOM, "{ a = RandomUniformLike(x) y = Sub(a, a) }", "wrong"),
         ("{ y = Relu(x) }", "{ y = Relu(gone) }", "invalid"),
         ("{ y = Relu(x) }", "{ y = Gelu(x) }", "invalid"),
@@ -69,6 +72,14 @@ def test_rounding_and_randomness_are_not_faults(before, after):
 )
 def test_faults(before, after, expected):
     assert verdict(model(before), model(after)) == expected
+
+
+def test_integers_that_overflow_in_a_sum_are_not_judged():
+    head = "(int32[8,8] x) => (int32[8] y)"
+    before = model("<int64 k = {0}, int64 i = {-1}> { s = CumSum(x, k) y = Gather(s, i) }", head)
+    after = "<int64[1] k = {0}> { y = ReduceSum<keepdims = 0>(x, k) }"
+    assert verdict(before, model(after, head)) == "passed"
+    assert verdict(before, model(after.replace("Sum", "Max"), head)) == "wrong"
 
 
 def test_a_renamed_output_is_invalid():

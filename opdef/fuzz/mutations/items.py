@@ -59,10 +59,19 @@ def new_lists(rank: int) -> Iterator[Sequence[int]]:
     yield axes[:-2] + axes[-2:][::-1]
 
 
+def _repeats_an_axis(site: Site, value: Any) -> bool:
+    """Engines run some such graphs, but their result is undefined."""
+    if site.name not in ("axes", "axis") or not isinstance(value, list):
+        return False
+    rank = max(_rank(site), result(site.node).meta.rank or 0)
+    return len({axis + rank * (axis < 0) for axis in value}) < len(value)
+
+
 def _others(site: Site, now: Any, candidates: Iterable[Any]) -> list[Any]:
     legal = _legal(site)
     found = [list(value) if isinstance(value, list | tuple) else value for value in candidates]
     found = [value for value in found if value != now and legal.allows(value)]
+    found = [value for value in found if not _repeats_an_axis(site, value)]
     return list(dict.fromkeys(tuple(value) if isinstance(value, list) else value for value in found))
 
 

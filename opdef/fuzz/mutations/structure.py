@@ -142,16 +142,8 @@ def _reorder(site: Site, order: tuple[int, int]) -> None:
 def _siblings(adapter: Adapter, registry: Registry, op: Op) -> list[str]:
     """Ops that take the same operands and settings, which one pass often treats together."""
 
-    def form(one: Op) -> tuple[int, bool, set[str]]:
-        schema = one.schemas[-1]
-        items = [schema.items[key] for key in one.def_items if key in schema.items]
-        needed = [item for item in items if item.kind == "inputs" and not item.optional]
-        floats = all("float32" in item.dtypes for item in items if item.dtypes and not item.optional)
-        attributes = {item.name for item in items if item.kind == "attrs"}
-        return sum(1 + item.variadic for item in needed), floats, attributes
-
     def is_sibling(other: Op) -> bool:
-        (*ours, mine), (*theirs, others) = form(op), form(other)
+        (*ours, mine), (*theirs, others) = _form(op), _form(other)
         if ours != theirs or ("elementwise" in op.traits) != ("elementwise" in other.traits):
             return False
         same_slots = op.schemas[-1].names("inputs") == other.schemas[-1].names("inputs")
@@ -162,6 +154,16 @@ def _siblings(adapter: Adapter, registry: Registry, op: Op) -> list[str]:
         for one in _ops(adapter, registry)
         if one.domain == op.domain and one is not op and is_sibling(one)
     ]
+
+
+@cache
+def _form(op: Op) -> tuple[int, bool, set[str]]:
+    schema = op.schemas[-1]
+    items = [schema.items[key] for key in op.def_items if key in schema.items]
+    needed = [item for item in items if item.kind == "inputs" and not item.optional]
+    floats = all("float32" in item.dtypes for item in items if item.dtypes and not item.optional)
+    attributes = {item.name for item in items if item.kind == "attrs"}
+    return sum(1 + item.variadic for item in needed), floats, attributes
 
 
 @cache

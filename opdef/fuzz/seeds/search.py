@@ -4,6 +4,7 @@ The search is guided by complaints: a draw that gets further, or fails in a new 
 and first in the items that its complaint names.
 """
 
+import itertools
 import random
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from opdef.errors import OpdefError
 from opdef.fuzz.adapter import Adapter
 from opdef.fuzz.case import Edit, Mutation, Seed, by_place
-from opdef.fuzz.mutant import Mutant, operands
+from opdef.fuzz.mutant import Mutant, operands, schema_of
 from opdef.fuzz.mutations import mutated, mutations
 from opdef.fuzz.seeds import Written
 from opdef.fuzz.seeds.drawing import Choice, Drawing, Template
@@ -39,7 +40,8 @@ class _Attempt(NamedTuple):
     absent: set[Choice]
     progress: int
     complaint: str | None  # None if the graph will do
-    form: Hashable = None  # equal for graphs that mutations easily turn into each other
+    form: tuple[Hashable, ...] = ()  # equal for graphs that mutations easily turn into each other
+    twins: int = 0  # how many of its constants are equal to another
 
 
 def _attempt(
@@ -59,7 +61,22 @@ def _attempt(
         (node.type, *node.inputs, *((value.meta.dtype, value.is_const) for value in operands(node)))
         for node in mutant.model.graph
     )
-    return _Attempt(choices, drawing.options, drawing.absent, len(drawing.nodes) + checks, complaint, form)
+    constants = [
+        value.weight.digest for node in mutant.model.graph for value in operands(node) if value.weight
+    ]
+    progress, twins = len(drawing.nodes) + checks, len(constants) - len(set(constants))
+    return _Attempt(choices, drawing.options, drawing.absent, progress, complaint, (form, twins), twins)
+
+
+def _unequal(attempt: Callable[[dict[Choice, int]], _Attempt], found: _Attempt) -> _Attempt:
+    """The graph with as few equal constants as the rule allows, since they hide which one it takes."""
+    choices = [one for one in found.options if one.aspect == "value" and one not in found.absent]
+    for at, choice in itertools.product(range(1, VALUES_TRIED), choices):
+        if found.twins and at < found.options.get(choice, 0):
+            near = attempt(found.choices | {choice: at})
+            is_alike = near.complaint is None and near.form[0] == found.form[0]
+            found = near if is_alike and near.twins < found.twins else found
+    return found
 
 
 def _search(
@@ -120,11 +137,12 @@ class FromGuards(Source):
             )
         ) is None:
             return
+        forms = {one.form: one for one in (_unequal(attempt, first), first)}
+        first = next(iter(forms.values()))
         changes = [
             (at, one) for one, count in first.options.items() for at in range(1, count) if one.guard >= 0
         ]
         changes.sort(key=lambda change: (change[1].aspect == "value", change[0]))
-        forms = {first.form: first}
         for at, choice in changes[:MAX_NEIGHBOURS]:
             if (
                 len(forms) < MAX_RULE_SEEDS
@@ -223,7 +241,10 @@ class FromRegistry(Source):
             mutant = changed
         for group in by_place(mutations(mutant, [Edit.SET])):
             if group[0].op == self.type and group[0].item not in shown | self._attributes(mutant):
-                for mutation in group[:VALUES_TRIED]:
+                # Losing a default changes nothing, so that comes last.
+                for mutation in sorted(
+                    group[:VALUES_TRIED], key=lambda one: self._is_default(mutant, one.item, one.value)
+                ):
                     if changed := scout.valid(partial(mutated, mutant, mutation)):
                         mutant, steps = changed, (*steps, mutation)
                         break
@@ -233,3 +254,8 @@ class FromRegistry(Source):
 
     def _attributes(self, mutant: Mutant) -> set[str]:
         return {name for node in mutant.model.graph if node.type == self.type for name in node.attrs}
+
+    def _is_default(self, mutant: Mutant, name: str, value: object) -> bool:
+        schema = next(schema_of(node) for node in mutant.model.graph if node.type == self.type)
+        default = schema.items["attrs", name].default if schema else None
+        return bool(value == (tuple(default) if isinstance(default, list) else default))
