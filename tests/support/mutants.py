@@ -171,6 +171,18 @@ def input_sets(model, seed):
         }
 
 
+def loses_a_captured_cast(model, feeds):
+    """onnxruntime removes a pair of casts even if a nested graph reads its result, and then fails."""
+    try:
+        find_engine(model.dialect, "onnxruntime" if model.dialect == "onnx" else "opdef").load(model).run(
+            feeds
+        )
+    except OpdefError as error:
+        lost = str(error).rpartition("Missing Input: ")[2].strip()
+        return any(node.type == "Cast" and node.output_values[0].name == lost for node in model.graph.walk())
+    return False
+
+
 def results(model, inputs, values=()):
     """The outputs and named values for each set of inputs; None for a set that the model refuses."""
     try:
@@ -216,6 +228,8 @@ def refutation(before, after, proof, seed, inner=False):
     for feeds, one, other in zip(inputs, first, second, strict=True):
         shapes = {name: array.shape for name, array in feeds.items()}
         if one and not other:
+            if loses_a_captured_cast(after, feeds):
+                continue
             return f"AFTER fails on {shapes}"
         for a, b in [*zip(before.output_names, after.output_names, strict=True), *pairs] if one else ():
             if found := difference(one[a], other[b], proof.basis == "identical" and (a, b) not in pairs):

@@ -19,6 +19,7 @@ from opdef.graph.meta import Array
 MAX_ELEMENTS = 1 << 21
 _ANYTHING = 1e30  # the slack of a gain on a channel whose weights are all 0
 _CANCELS = 256  # an offset this much larger than what is left of it has rounded x away
+_LOOSEST = 2.0**-6  # offsets that cancel step by step may not leave more slack than this share of the result
 
 
 def tolerance(dtype: DType) -> float:
@@ -96,8 +97,11 @@ class Affine(NamedTuple):
             return None
         if ((abs(g1) < 1 / limit) & (abs(g2) > limit)).any():
             return None
+        if ((abs(g1) < limit**-2.5) & (abs(g2) > 1) & (gs1 < abs(g1))).any():  # it may have underflowed
+            return None
         if (meet := (moved != 0) & (b2 != 0)).any():
             cancelled = meet & (peak > _CANCELS * np.maximum(abs(bias), abs(gain)))
+            cancelled |= meet & (bias_slack > _LOOSEST * np.maximum(abs(bias), abs(gain) + gain_slack))
             lost = np.minimum(np.minimum(abs(moved), abs(b2)), abs(bias)) <= share * peak
             if cancelled.any() or (lost | ~meet).all():
                 return None

@@ -53,6 +53,7 @@ def choice(b: Numbering, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
 def branch(b: Numbering, condition: Tensor, yes: Graph, no: Graph) -> list[Tensor]:
     check(len(yes.outputs) == len(no.outputs))
     if (taken := decided(condition)) is not None:
+        b.only_load(no if taken else yes)
         return when(b, condition, taken, yes if taken else no)
     pairs = zip(when(b, condition, True, yes), when(b, condition, False, no), strict=True)
     return [choice(b, condition, *pair) for pair in pairs]

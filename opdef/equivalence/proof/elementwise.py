@@ -19,10 +19,11 @@ from opdef.equivalence.proof.builder import (
 from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, padded, unbroadcast
 from opdef.equivalence.proof.terms import DType, Tensor, count, is_float
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import Size, atoms, bounds, depth, terms_of
+from opdef.infermeta.polynomial import Monomial, Size, as_atom, atoms, bounds, depth, terms_of
 
 COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "equal"})
 SMALL_SIZES = "every size is below 2**31"
+NO_OVERFLOW = "no integer that is computed from sizes overflows"
 POWERS = (1, 2, 3, 4, 0.5, -0.5, -1)  # the ones that are spelt out
 
 # IEEE 754 fixes these results to the bit, so NumPy gives what any engine does.
@@ -178,8 +179,15 @@ def as_sizes(b: Builder, elements: Any, dtype: DType) -> Tensor | None:
                 modest and dtype.kind == "i" and dtype.itemsize >= 4 and all(a.is_size for a in atoms(size))
             ):
                 return None
-            b.assume(SMALL_SIZES)
+            b.assume(NO_OVERFLOW if as_atom(size) is None else SMALL_SIZES)
+        elif any(_is_steep(part, factor) for part, factor in parts.items()):
+            b.assume(NO_OVERFLOW)
     return b.terms.sizes(elements, dtype)
+
+
+def _is_steep(part: Monomial, factor: int) -> bool:
+    """Whether a product can pass 64 bits at sizes that fit in memory, which `bounds` rules out."""
+    return len(part) > 4 or len(part) > len(set(part)) + 1 or (bool(part) and abs(factor) >= 1 << 24)
 
 
 def binary(b: Builder, op: str, x: Tensor, y: Tensor) -> Tensor:
@@ -294,6 +302,7 @@ def _loses_nothing(source: Any, target: Any) -> bool:
 def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
     """Keep x between two numbers of its dtype, and leave NaN as it is."""
     check(not np.isnan([low, high]).any() and kind(x) in "iuf")
+    check(not any(bound == 0 and np.signbit(bound) for bound in (low, high)))  # as a parameter, it equals 0.0
     low = min(low, high)
     core = unbroadcast(b, x)
     if core.term.op == "clamp":

@@ -62,7 +62,8 @@ def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     else:
         x, y = broadcast_to(b, x, (*batch, *left[-2:])), broadcast_to(b, y, (*batch, *right[-2:]))
         sizes = (count(batch), left[-2])
-    return b.make("matmul", (*sizes, left[-1], right[-1]), [x, y], shape)
+    depth = right[-2] if isinstance(right[-2], int) else left[-1]
+    return b.make("matmul", (*sizes, depth, right[-1]), [x, y], shape)
 
 
 def scaled(b: Builder, x: Tensor, gain: float) -> Tensor:
@@ -145,7 +146,7 @@ def pool(b: Builder, x: Tensor, window: Window, op: str) -> Tensor:
             x, window = inner, wider
     geometry = "pool", x.shape, window, op
     b.need(*geometry)
-    return b.make("pool", geometry, [x], b.inferred(geometry))
+    return b.make("pool", geometry, [x], b.inferred(geometry), carries=op == "max")
 
 
 def reduce(b: Builder, op: str, x: Tensor, axes: Sequence[Size], keep: bool = True) -> Tensor:
@@ -157,7 +158,8 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Sequence[Size], keep: bool = Tr
         [Run(size, 0) for size in shape], [axis not in reduced for axis in range(len(shape))]
     )
     kept = [1 if axis in reduced else size for axis, size in enumerate(shape) if keep or axis not in reduced]
-    return b.make("reduce", (op, pattern), [x], tuple(kept))
+    picks = op in ("max", "min") or all(shape[axis] == 1 for axis in reduced)
+    return b.make("reduce", (op, pattern), [x], tuple(kept), carries=picks)
 
 
 def softmax(b: Builder, x: Tensor, first: int, last: int) -> Tensor:

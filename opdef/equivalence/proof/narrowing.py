@@ -25,7 +25,13 @@ def cut(b: Builder, x: Tensor, spans: Mapping[int, tuple[Size, Size, int]]) -> T
 
 
 def split(b: Builder, x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
-    check(all(b.case.at_most(0, length) for length in lengths) and total(lengths) == dims(x)[axis])
+    check(total(lengths) == dims(x)[axis])
+    return parts(b, x, axis, lengths)
+
+
+def parts(b: Builder, x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
+    """The lengths must add up to the axis in every run that gets here."""
+    check(all(b.case.at_most(0, length) for length in lengths))
     starts = itertools.accumulate([0, *lengths])
     return [cut(b, x, {axis: (start, length, 1)}) for start, length in zip(starts, lengths, strict=False)]
 

@@ -35,6 +35,11 @@ def frozen(item: Any, terms: Terms) -> Hashable:
     return terms.constant(item) if isinstance(item, np.ndarray) else item
 
 
+def type_of(item: Any) -> type:
+    """The type of an attribute, or of its first element."""
+    return type(item[0] if isinstance(item, list | tuple) and item else item)
+
+
 def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:
     op = node.op
     schema = op.schema(node.version) if op else None
@@ -54,7 +59,12 @@ def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:
         counted = [item.name for item in schema.items.values() if item.variadic or node.has("normalization")]
         outputs = {s: n for s, n in outputs.items() if s in counted and ("outputs", s) not in op.extra_items}
         version = schema.since
-    items = tuple(sorted((name, frozen(value, terms)) for name, value in attrs.items()))
+    # With no OpDef to give an attribute its type, 1 is not 1.0.
+    items = tuple(
+        sorted(
+            (name, frozen(value, terms), schema is None and type_of(value)) for name, value in attrs.items()
+        )
+    )
     return Head((node.domain, node.type, version, items, tuple(sorted(outputs.items()))), schema)
 
 

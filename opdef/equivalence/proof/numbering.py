@@ -17,7 +17,7 @@ from opdef.equivalence.proof.terms import Shape, Tensor, Terms, count, dtype_nam
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, reads
 from opdef.graph.sensitivity import magnifier
-from opdef.infermeta.polynomial import LARGEST, Size, substitute, symbols
+from opdef.infermeta.polynomial import LARGEST, Size, as_atom, substitute, symbols
 from opdef.infermeta.sizes import Sizes
 from opdef.infermeta.symbolic import Symbolic
 
@@ -95,6 +95,20 @@ class Numbering(Builder):
         finally:
             self.node, self.needs, self.recorded = outer
 
+    def only_load(self, graph: Graph) -> None:
+        """A block that never runs. An engine still refuses the model if a node in it makes no sense."""
+        if self.case.zero:  # what loads does not depend on the sizes
+            return
+        kept, numbered = (self.draws, self.after_node), len(self.tensors)
+        self.draws, self.after_node = Counter(), None
+        try:
+            needs = self.block(graph)[1]
+        finally:
+            self.draws, self.after_node = kept
+            while len(self.tensors) > numbered:  # no region may start or end at its values
+                self.tensors.popitem()
+        self.adopt([need for need in needs if need.condition[0] in ("runs", "kernel", "accepted")], "never")
+
     def adopt(self, needs: Sequence[Need], *scope: Hashable) -> None:
         self.recorded += [need._replace(scope=(*scope, *need.scope)) for need in needs]
 
@@ -136,8 +150,15 @@ class Numbering(Builder):
         results = self.side.sizes.infer(node, lambda value: nodes.symbolic(self.tensors[value]), key)
         if "declared" in self.side.sizes.assumed:
             self.assume("the results of unknown ops have the shapes that the files declare")
+        # A size is named by its place, since its number depends on which outputs the node leaves out.
+        slots = [(slot, index) for slot, values in node.outputs.items() for index in range(len(values))]
+        places = {
+            as_atom(size): (*slot, axis)
+            for slot, one in reversed(list(zip(slots, results, strict=True)))
+            for axis, size in enumerate(one.shape or ())
+        }
         new = {
-            atom: self.fresh(*atom.key)
+            atom: self.fresh(key, places.get(atom) or (*atom.key[1:], *slots))
             for atom in symbols(*(size for one in results for size in one.shape or ()))
             if isinstance(atom.key, tuple) and atom.key[0] == key and (atom.low, atom.high) == (0, LARGEST)
         }
@@ -153,7 +174,10 @@ class Numbering(Builder):
             node.type,
             node.version,
             tuple(
-                [(name, type(value), nodes.frozen(value, self.terms)) for name, value in node.attrs.items()]
+                [
+                    (name, nodes.type_of(value), nodes.frozen(value, self.terms))
+                    for name, value in node.attrs.items()
+                ]
             ),
             tuple(
                 [
@@ -239,10 +263,19 @@ class Numbering(Builder):
 
     def feeds_magnifier(self, node: Node) -> bool:
         """Whether a value that the node hands to a block flows into a step or singular op."""
-        inputs = (value for block in node.blocks.values() for value in block.inputs)
+        inputs = [value for block in node.blocks.values() for value in block.inputs]
+        for inner in (one for block in node.blocks.values() if block.inputs for one in block.walk()):
+            if not all(
+                value in self.tensors and self.tensors[value].is_const
+                for value in opaque.rounds_down(self, inner)
+            ):
+                return True
+            if opaque.picks(self, inner):  # `magnifier` stops at these
+                inputs += inner.output_values
         floats = (
             value
             for value in inputs
-            if self.tensors[value].dtype is None or is_float(self.tensors[value].dtype)
+            if value in self.tensors
+            and (self.tensors[value].dtype is None or is_float(self.tensors[value].dtype))
         )
         return any(magnifier(value, self.workspace.magnifiers) for value in floats)

@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
     op = node.op
     slots = sorted(_given(b, node).items())
-    values = [value for _, held in slots for value in held]
-    shaped = node.operands("reads_shape")
-    operands = [_blank(b, b.tensors[v]) if v in shaped else b.tensors[v] for v in values]
+    places = [(slot, value) for slot, held in slots for value in held]
+    operands = [_blank(b, b.tensors[v]) if _reads_shape(node, slot) else b.tensors[v] for slot, v in places]
     if op is None or op.schema(node.version) is None:
         b.assume(f"the unknown op {node.type} gives equal results for equal operands")
         unique = False
@@ -31,8 +30,8 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
     if not unique and (results := _constant(b, node, head)) is not None:
         return results
     steps = node.has("step") or (node.has("cast", "picks") and _makes_integers(b, node))
-    singular = node.operands("singular")
-    guards = [index for index, value in enumerate(values) if steps or value in singular]
+    sharp = sharp_operands(b, node)
+    guards = [index for index, (_, value) in enumerate(places) if steps or value in sharp]
     needs: list[Need] = []
     with b.in_loop():
         for _, block in sorted(node.blocks.items()):
@@ -52,7 +51,7 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
         tuple(x.shape for x in operands),
         bool(node.blocks) and b.loops,
     )
-    carries = bool(node.blocks) or node.has("elementwise", "layout")
+    carries = bool(node.blocks) or carries_elements(b, node)
     args = tuple(x.term for x in operands)
     call = b.terms.make("call", params, args, None, None, carries=carries, guards=tuple(guards))
     if unique:
@@ -60,6 +59,34 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
     b.need(EFFECT if op and op.side_effects else "runs", call)
     b.adopt(needs, call)
     return _results(b, node, call)
+
+
+def carries_elements(b: Numbering, node: Node) -> bool:
+    """Whether an element of an operand, with its rounding error, can reach the result on its own."""
+    return node.has("elementwise", "layout") or picks(b, node)
+
+
+def picks(b: Numbering, node: Node) -> bool:
+    """Whether it chooses among its operands' elements, and is no mere change of layout."""
+    chooses = node.has("picks", "indexed") or node.type in getattr(b.side.part, "PICKS", ())
+    return chooses and not node.has("layout")
+
+
+def rounds_down(b: Numbering, node: Node) -> list[Value]:
+    """The operands from which the node takes a whole number."""
+    slots = getattr(b.side.part, "ROUNDED_DOWN", {}).get(node.type, ())
+    return [value for slot in slots for value in node.inputs.get(slot, ())]
+
+
+def sharp_operands(b: Numbering, node: Node) -> list[Value]:
+    """Those in which a change of rounding matters, if the node is no step in all of them."""
+    return [*node.operands("singular"), *rounds_down(b, node)]
+
+
+def _reads_shape(node: Node, slot: str) -> bool:
+    """By slot, since one value can also fill another, of which the elements matter."""
+    slots = node.op.traits.get("reads_shape") if node.op else None
+    return slots is not None and (not slots or slot in slots)
 
 
 def _blank(b: Numbering, x: Tensor) -> Tensor:

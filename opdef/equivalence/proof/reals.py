@@ -65,7 +65,7 @@ class Reals(Forms):
         )
         args = [
             self._roundings[arg.serial] if term.carries or index in term.guards else self.of(arg)
-            for index, arg in enumerate(term.args if term.op != "reduce" else ())
+            for index, arg in enumerate(term.args if term.op != "reduce" or term.carries else ())
         ]
         operands = frozenset(args) if term.op in COMMUTATIVE else tuple(args)
         return self._numbers.setdefault((key, operands), len(self._numbers))
@@ -133,7 +133,9 @@ class Reals(Forms):
         values = {"sub": np.negative, "div": np.reciprocal}.get(op, np.positive)(given)
         if not (np.isfinite(given).all() and np.isfinite(values).all()):
             return None
-        slack = affine.tolerance(term.dtype) * abs(values) * (op == "div" or source in self._exact.rounded)
+        # A divisor as the file gives it matches its own rounded reciprocal, and no other number.
+        share = float(np.finfo(term.dtype).eps) / 2 * (op == "div")
+        slack = abs(values) * (affine.tolerance(term.dtype) if source in self._exact.rounded else share)
         return (Affine.shifting if op in ("add", "sub") else Affine.scaling)(values, slack, view)
 
     def _neg(self, term: Term, x: Form) -> Form:
@@ -225,8 +227,9 @@ class Reals(Forms):
         if bias and abs(bias) <= 256 * abs(gain) < 1 << 16:
             laid = weights.array.reshape(shape)
             bound = abs(bias) * abs(laid).sum((1, 3), np.float64) * affine.tolerance(term.dtype)
-            offset = Affine.shifting(bias * laid.sum((1, 3), np.float64), bound, view)
-            x = Form(x.base, Affine.scaling(gain, slack))
+            if np.isfinite(bound).all():
+                offset = Affine.shifting(bias * laid.sum((1, 3), np.float64), bound, view)
+                x = Form(x.base, Affine.scaling(gain, slack))
         x = self.unscaled(x)
         first, gains = self.weights_like(weights, shape, (x.base, term.op, term.params, side))
         layer = Form(

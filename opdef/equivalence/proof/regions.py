@@ -13,6 +13,7 @@ from opdef.equivalence.proof.attempt import Attempt
 from opdef.equivalence.proof.builder import EFFECT
 from opdef.equivalence.proof.cuts import blocks_around
 from opdef.equivalence.proof.numbering import Numbering
+from opdef.equivalence.proof.opaque import carries_elements, sharp_operands
 from opdef.equivalence.proof.results import Boundary, Cause, ConstantDifference, Pair, Region
 from opdef.equivalence.proof.terms import CHUNK, Tensor, bits, dtype_name, is_float
 from opdef.graph.ir import Node, Value, reads
@@ -142,9 +143,9 @@ class Regions:
                 continue
             walk.nodes[node] = None
             walk.stops.pop(value, None)
-            singular = node.operands("singular")
+            singular = sharp_operands(own, node)
             steps = node.has("step") or (node.has("cast", "picks") and not is_float(tensor.dtype))
-            carries = strict and node.has("elementwise", "layout")
+            carries = strict and carries_elements(own, node)
             waiting += [(one, steps or carries or one in singular, True) for one in reads(node)]
         walk.stops = {value: key for value, key in walk.stops.items() if value.producer not in walk.nodes}
         walk.inputs = {key: pair for key, pair in walk.inputs.items() if key in walk.stops.values()}

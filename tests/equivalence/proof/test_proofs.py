@@ -29,6 +29,13 @@ BRANCHES = (
 LOOP = """y = Loop(turns, , x) <body = b (int64 i, bool c, float[n,6] v) => (bool d, float[n,6] o) {{
     d = Identity(c) {} }}>"""
 NOISE = "RandomUniformLike(x)"
+TENTH = "float a = {10}, float b = {0.1}, int64 z = {0}, int64[1,1] i = {0}, int64 turns = {1}"
+
+
+def ahead_of(rest):
+    """Two roundings of `t`, ahead of the same nodes."""
+    return X, TENTH, f"t = Div(x, a) {rest}", f"t = Mul(x, b) {rest}"
+
 
 IDENTICAL = {
     "operands swap": (X, "", "t = Abs(x) y = Add(t, x)", "t = Abs(x) y = Add(x, t)"),
@@ -45,6 +52,30 @@ IDENTICAL = {
         "c = Not(k) " + BRANCHES.format("p = Neg(x)", "q = Abs(x)"),
         "c = Identity(k) " + BRANCHES.format("p = Abs(x)", "q = Neg(x)"),
     ),
+    "a size keeps its name when another output is left out": (
+        "float[n] x",
+        "",
+        'u, "", v = Unique(x) s = Shape(v) y = Cast<to = 1>(s)',
+        "u, i, v = Unique(x) s = Shape(v) y = Cast<to = 1>(s)",
+    ),
+    "a piece of a dynamic axis": (
+        X,
+        "int64 i = {1}",
+        "s = SplitToSequence<keepdims = 0>(x) y = SequenceAt(s, i)",
+        "y = Gather(x, i)",
+    ),
+    "a piece that may be short": (
+        X,
+        "int64 i = {1}, int64 k = {3}",
+        "s = SplitToSequence(x, k) y = SequenceAt(s, i)",
+        f"a = {ints(3)} b = {ints(6)} y = Slice(x, a, b)",
+    ),
+    "listed pieces of a dynamic axis": (
+        X,
+        "int64 i = {1}, int64[2] k = {1, 3}",
+        "s = SplitToSequence(x, k) y = SequenceAt(s, i)",
+        "p, y = Split(x, k)",
+    ),
     "a table is stored transposed": (
         "int64[n] x",
         "float[3,2] a = {1, 2, 3, 4, 5, 6}, float[2,3] b = {1, 3, 5, 2, 4, 6}",
@@ -59,6 +90,13 @@ REAL = {
         "t = Conv(x, w) y = Mul(t, k)",
         "y = Conv(x, v)",
     ),
+    "a gain is folded into weights that fix a dynamic size": (
+        "float[3,n] x",
+        "float[2,1] w = {2, 3}, float k = {4}, float[2,1] v = {8, 12}",
+        "t = MatMul(x, w) y = Mul(t, k)",
+        "y = MatMul(x, v)",
+    ),
+    "a divisor becomes a gain": ahead_of("y = Tanh(t)"),
     "gains merge in a loop": (
         X,
         "int64 turns = {3}, float a = {2}, float b = {3}, float k = {6}",
@@ -173,6 +211,86 @@ OPEN = {
         f"r = {NOISE} " + LOOP.format("o = Add(v, r)"),
     ),
 }
+# In onnxruntime, the two models of each pair give other results on some input, or the second fails.
+FALSE = {
+    "a maximum ahead of a step": ahead_of("m = ReduceMax(t) y = Floor(m)"),
+    "a mean of one element ahead of a step": ahead_of(
+        f"s = {ints(0)} u = Unsqueeze(t, s) m = ReduceMean<axes = [0]>(u) y = Floor(m)"
+    ),
+    "a pooling ahead of a step": ahead_of(
+        f"s = {ints(0)} u = Unsqueeze(t, s) m = MaxPool<kernel_shape = [2]>(u) y = Floor(m)"
+    ),
+    "a scatter ahead of a step": ahead_of("m = ScatterND(t, i, t) y = Floor(m)"),
+    "a sequence ahead of a step": ahead_of(
+        "e = SequenceEmpty() s = SequenceInsert(e, t, z) m = SequenceAt(s, z) y = Floor(m)"
+    ),
+    "a maximum ahead of a step in a loop": ahead_of(
+        LOOP.format("m = ReduceMax(v) f = Floor(m) o = Add(x, f)").replace(", x) <", ", t) <")
+    ),
+    "the scales of a resize": ("float[1] x, float[n] v", *ahead_of("y = Resize(v, , t)")[1:]),
+    "a divisor moves by three units": (
+        X,
+        "float a = {3}, float b = {3.0000007}",
+        "y = Div(x, a)",
+        "y = Div(x, b)",
+    ),
+    "gains underflow and grow back in steps": (
+        X,
+        "float a = {1e-24}, float b = {1e12}",
+        "p = Mul(x, a) q = Mul(p, a) r = Mul(q, b) s = Mul(r, b) t = Mul(s, b) y = Mul(t, b)",
+        "y = Identity(x)",
+    ),
+    "offsets cancel in steps": (
+        X,
+        "float a = {1e6}, float b = {996000}, float c = {3984}, float d = {15}, float e = {1.4}",
+        "p = Add(x, a) q = Sub(p, b) r = Sub(q, c) y = Sub(r, d)",
+        "y = Add(x, e)",
+    ),
+    "an offset ahead of an infinite weight": (
+        "float[n,1] x",
+        "float[1,1] w = {inf}, float a = {1}, float b = {2}",
+        "t = Add(x, a) y = MatMul(t, w)",
+        "t = Add(x, b) y = MatMul(t, w)",
+    ),
+    "a bound of -0.0": (X, "float a = {-0.0}, float b = {0}", "y = Clip(x, a)", "y = Clip(x, b)"),
+    "padding with -0.0": (
+        "float[n] x",
+        "",
+        "y = Pad<pads = [1, 0], value = -0.0>(x)",
+        "y = Pad<pads = [1, 0]>(x)",
+        10,
+    ),
+    "the size of another output": (
+        "float[n] x",
+        "",
+        'u, "", v = Unique(x) s = Shape(v) y = Cast<to = 1>(s)',
+        "u, i, v = Unique(x) s = Shape(i) y = Cast<to = 1>(s)",
+    ),
+    "an infinite beta with nothing to sum": (
+        "float[2,n] x, float[n,2] w",
+        "",
+        "y = Gemm<beta = inf>(x, w)",
+        "y = MatMul(x, w)",
+    ),
+    "a branch that never runs cannot be loaded": (
+        X,
+        "bool c = {1}, int64 k = {2}",
+        "y = Neg(x)",
+        BRANCHES.format("p = Neg(x)", "q = Mul(x, k)"),
+    ),
+    "a slice becomes a piece that may not exist": (
+        X,
+        "int64 i = {1}, int64 k = {3}",
+        f"a = {ints(3)} b = {ints(6)} y = Slice(x, a, b)",
+        "s = SplitToSequence(x, k) y = SequenceAt(s, i)",
+    ),
+    "a slice becomes a split that fixes the size": (
+        X,
+        "int64[2] k = {1, 3}",
+        "y = Neg(x)",
+        "p, q = Split(x, k) y = Neg(x)",
+    ),
+}
 
 
 @pytest.mark.parametrize(
@@ -189,6 +307,33 @@ def test_a_right_rewrite_is_proved(basis, name):
 def test_a_doubtful_rewrite_stays_open(name):
     cause, *case = OPEN[name]
     assert cause in [region.cause for region in prove(*pair(*case)).regions]
+
+
+@pytest.mark.parametrize("name", FALSE)
+def test_a_wrong_rewrite_is_not_proved(name):
+    regions = prove(*pair(*FALSE[name])).regions
+    assert regions
+    assert "limit" not in [region.cause for region in regions]
+
+
+def test_a_value_whose_type_is_read_can_also_be_an_operand():
+    casts = [f"y = CastLike<saturate = 0>({name}, {name})" for name in "xz"]
+    assert not prove(*pair(X + ", float[n,6] z", "", *casts, 19)).proved
+
+
+@pytest.mark.parametrize("values", [("1", "1.0"), ("[0, 1]", "[0.0, 1.0]")])
+def test_the_type_of_an_unknown_attribute_counts(values):
+    assert not prove(*pair(X, "", *(f"y = custom.Thing<k = {one}>(x)" for one in values))).proved
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["c = Cast<to = 6>(s) m = Mul(c, k)", "a = Mul(s, s) b = Mul(a, a) m = Mul(b, b)"],
+)
+def test_that_sizes_do_not_overflow_is_a_stated_assumption(steps):
+    body = f"s = Shape(x) {steps} y = Cast<to = 1>(m)"
+    proof = prove(*pair(X, "int32 k = {8388608}", body, body))
+    assert "no integer that is computed from sizes overflows" in proof.assumptions
 
 
 def test_draws_and_unknown_ops_are_stated_assumptions():

@@ -51,6 +51,7 @@ def gemm(
     trans_b: int,
 ) -> Tensor:
     check(len(dims(a)) == len(dims(b)) == 2 and {trans_a, trans_b} <= {0, 1} and is_float(a.dtype) and alpha)
+    check(np.isfinite([alpha, beta]).all())  # with nothing to sum, an engine may apply beta and skip alpha
     left, right = (layout.swap_last(builder, x) if swap else x for x, swap in ((a, trans_a), (b, trans_b)))
     product = layers.matmul(builder, left, right)
     result = layers.scaled(builder, product, alpha)
@@ -62,7 +63,7 @@ def gemm(
 
 @rule("com.microsoft::FusedMatMul", trans_batch_a=0, trans_batch_b=0, dtypes=SINGLE)
 def fused_matmul(builder: Builder, a: Tensor, b: Tensor, alpha: float, trans_a: int, trans_b: int) -> Tensor:
-    check({trans_a, trans_b} <= {0, 1} and alpha)
+    check({trans_a, trans_b} <= {0, 1} and alpha and np.isfinite(alpha))
     left, right = (layout.swap_last(builder, x) if swap else x for x, swap in ((a, trans_a), (b, trans_b)))
     return builder.fused("gemm", layers.scaled(builder, layers.matmul(builder, left, right), alpha))
 

@@ -19,7 +19,7 @@ from opdef.equivalence.proof.onnx.table import rule
 from opdef.equivalence.proof.terms import Tensor, count
 from opdef.graph.meta import Array
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import Size
+from opdef.infermeta.polynomial import Size, total
 
 Sizes = Tensor | Sequence[int]  # an input in later opsets, and an attribute in earlier ones
 
@@ -165,6 +165,13 @@ def slice_(
     )
 
 
+def listed_parts(b: Builder, x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
+    """An engine refuses lengths that do not add up to the axis, even that of an empty tensor."""
+    check(lengths)
+    b.need_equal(total(lengths), dims(x)[axis])
+    return narrowing.parts(b, x, axis, lengths)
+
+
 @rule("Split", since=2)
 def split_(
     b: Builder, input: Tensor, split: Sizes | None, axis: int, num_outputs: int | None
@@ -173,7 +180,7 @@ def split_(
     size = dims(input)[at]
     if split is not None:
         check(num_outputs is None)
-        return narrowing.split(b, input, at, sizes_in(split))
+        return listed_parts(b, input, at, sizes_in(split))
     if num_outputs is None:
         check(_opset(b) < 18)
         return narrowing.split(b, input, at, [layout.share(b, size, parts)] * parts)
@@ -210,7 +217,7 @@ def pad(
         widths[axis] = amounts[index], amounts[index + len(chosen)]
     check(mode == "constant" or (set(amounts) == {0} and all(b.case.at_most(1, size) for size in dims(data))))
     check(constant_value is None or len(dims(constant_value)) <= 1)
-    return layout.pad(b, data, widths, constant_value or b.number(value or 0, data))
+    return layout.pad(b, data, widths, constant_value or b.number(0 if value is None else value, data))
 
 
 @rule("SpaceToDepth", dtypes="ef")

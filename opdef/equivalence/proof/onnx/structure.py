@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opdef.equivalence.proof import control, layout, narrowing
+from opdef.equivalence.proof import control, layout, narrowing, slices
 from opdef.equivalence.proof.builder import (
     INT64,
     MAX_SIZES,
@@ -15,8 +15,9 @@ from opdef.equivalence.proof.builder import (
     sizes_in,
 )
 from opdef.equivalence.proof.numbering import Numbering
+from opdef.equivalence.proof.onnx.layout import listed_parts
 from opdef.equivalence.proof.onnx.table import rule
-from opdef.equivalence.proof.terms import Tensor, dtype_name
+from opdef.equivalence.proof.terms import Tensor, Term, dtype_name
 from opdef.graph.ir import Graph
 from opdef.graph.onnx.tensors import DTYPES
 
@@ -88,8 +89,21 @@ def sequence_insert(b: Builder, input_sequence: Tensor, tensor: Tensor) -> Tenso
 
 @rule("SequenceAt", dtypes="*")
 def sequence_at(b: Builder, input_sequence: Tensor, position: Tensor) -> Tensor:
+    if input_sequence.term.op == "pieces":
+        return _piece(b, input_sequence.term, position)
     items = _items(input_sequence)
     return items[_position(position, len(items))]
+
+
+def _piece(b: Builder, pieces: Term, position: Tensor) -> Tensor:
+    """One of the pieces of a tensor that is split along a dynamic axis."""
+    (shape, axis, each, keepdims), (index,) = pieces.params, fixed(sizes_in(position, (0,)))
+    check(0 <= index * each < 1 << 30)
+    whole, first = Tensor(pieces.args[0], shape), index * each
+    b.need_at_most(first + 1, shape[axis])
+    if not keepdims:
+        return layout.gather(b, whole, position, axis)
+    return narrowing.cut(b, whole, {axis: slices.span(b, shape[axis], first, first + each, 1)})
 
 
 @rule("SequenceLength", dtypes="*")
@@ -107,8 +121,11 @@ def concat_from_sequence(b: Builder, input_sequence: Tensor, axis: int, new_axis
 def split_to_sequence(b: Builder, input: Tensor, split: Tensor | None, axis: int, keepdims: int) -> Tensor:
     at = axis_in(axis, len(dims(input)))
     if split is not None and dims(split):
-        return _sequence(b, narrowing.split(b, input, at, sizes_in(split)))
-    size, each = fixed([dims(input)[at], *([1] if split is None else sizes_in(split, (0,)))])
-    check(each > 0 and size <= each * MAX_SIZES and (keepdims or split is None))
+        return _sequence(b, listed_parts(b, input, at, sizes_in(split)))
+    size, (each,) = dims(input)[at], fixed([1] if split is None else sizes_in(split, (0,)))
+    check(each > 0 and (keepdims or split is None))
+    if not isinstance(size, int) or not 0 < size <= each * MAX_SIZES:
+        params = input.shape, at, each, keepdims
+        return Tensor(b.terms.make("pieces", params, (input.term,), None, None, carries=True), None)
     parts = narrowing.split(b, input, at, [min(each, size - start) for start in range(0, size, each)])
     return _sequence(b, parts if keepdims else [layout.squeeze(b, x, [at]) for x in parts])

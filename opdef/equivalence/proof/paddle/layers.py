@@ -20,7 +20,7 @@ def matmul_v2(b: Builder, x: Tensor, y: Tensor, trans_x: bool, trans_y: bool) ->
 
 @rule("matmul", head_number=1, dtypes=FLOATS)
 def matmul(b: Builder, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool, alpha: float) -> Tensor:
-    check(len(dims(x)) > 1 and len(dims(y)) > 1 and alpha)
+    check(len(dims(x)) > 1 and len(dims(y)) > 1 and alpha and math.isfinite(alpha))
     product = matmul_v2(b, x, y, transpose_x, transpose_y)
     return product if alpha == 1 else b.fused("gemm", layers.scaled(b, product, alpha))
 
@@ -123,6 +123,7 @@ def batch_norm(
     trainable_statistics: bool,
 ) -> list[Tensor]:
     check(use_global_stats or (is_test and not trainable_statistics))
+    check(data_layout in ("NCHW", "NHWC"))
     check(len(dims(x)) <= 5 and 0 <= epsilon <= np.float32(0.001))
     ones, zeros = (layout.broadcast_to(b, b.number(number, mean), dims(mean)) for number in (1, 0))
     statistics = [scale or ones, bias or zeros, mean, variance]
