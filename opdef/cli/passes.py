@@ -32,7 +32,7 @@ def passes(names: tuple[str, ...], dialect: str | None, brief: bool, format_: st
 
     optional = optional_passes(dialect)
     listed = find_passes(names or ["default", *optional], dialect)
-    described = [_describe(one) | {"optional": one in optional} for one in listed]
+    described: list[dict[str, Any]] = [_describe(one) | {"optional": one in optional} for one in listed]
     if format_ == "json":
         say_json({"passes": described})
         return
