@@ -125,7 +125,7 @@ def optimize(model: Path, output: str, report: Path | None, format_: str, **opti
     results = {}
     for source, target, own in planned:
         results[source] = result = _optimized(source, target, own, report)
-        if others := passed_over(source, result.original and result.original.path):
+        if others := passed_over(source, result.model.path):
             result.notes.append(f"{source} also holds {', '.join(others)}; name a file to optimise it")
         if format_ == "text":
             _print(result, source if len(planned) > 1 else None)

@@ -107,7 +107,7 @@ def optimize(
     given = _given_sets(inputs, original, start)
     start, notes = narrowing.without_broken_names(start, (one.read() for one in given))
 
-    format = target and dialect.formats.get(target.suffix.lower())
+    format = dialect.formats.get(target.suffix.lower()) if target else None
     rewrite = partial(apply_passes, start, chosen, max_growth=max_growth, format=format)
     outcome = rewrite(progress=progress)
     if set_shape or set_dim:
