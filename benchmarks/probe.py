@@ -20,6 +20,7 @@ import time
 import tomllib
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,20 +80,34 @@ def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def run(
-    target: str, dialect: str | None, budget: dict[str, float], seed: int, out: Path, scripts: int | None
-) -> Run:
+def known_pairs(table: Path) -> set[tuple[str, str]]:
+    """A row of the table may name several passes with "+" between, any of which counts."""
+    with table.open(encoding="utf-8-sig", newline="") as stream:
+        return {(line["tool"], line["pass"]) for line in csv.DictReader(stream, delimiter="\t")}
+
+
+class AllKnownFoundError(Exception):
+    """Ends a run early."""
+
+
+def run(target: str, dialect: str | None, arguments: argparse.Namespace, out: Path) -> Run:
     name = f"{target}, {dialect}" if dialect else target
+    budget = {"cases": arguments.cases} if arguments.cases else {"seconds": arguments.seconds}
+    pairs = known_pairs(arguments.known) if arguments.until_known else ()
+    wanted = [set(passes.split("+")) for tool, passes in pairs if tool == target]
     found_after: dict[str, int] = {}
 
     def note(result: ProbeResult) -> None:
         for finding in result.findings:
             found_after.setdefault(finding.pass_name, result.cases)
+        if wanted and all(passes & found_after.keys() for passes in wanted):
+            raise AllKnownFoundError
 
     started = cpu_seconds()
-    result = probe(target, out / name, dialect=dialect, seed=seed, workers=1, progress=note, **budget)
-    spent = cpu_seconds() - started
-    unreproduced = [finding for finding in result.findings[::-1][:scripts] if not reproduces(finding)]
+    with suppress(AllKnownFoundError):
+        probe(target, out / name, dialect=dialect, seed=arguments.seed, workers=1, progress=note, **budget)
+    spent, result = cpu_seconds() - started, read_findings(out / name)
+    unreproduced = [one for one in result.findings[::-1][: arguments.scripts] if not reproduces(one)]
     proved = [one for one in result.findings if is_proved(target, one)]
     return Run(name, result, unreproduced, proved, spent, found_after)
 
@@ -172,9 +187,7 @@ def passes_table(runs: list[Run]) -> None:
 
 
 def compare(results: list[ProbeResult], table: Path) -> None:
-    """A row of the table may name several passes with "+" between, any of which counts."""
-    with table.open(encoding="utf-8-sig", newline="") as stream:
-        known = {(line["tool"], line["pass"]) for line in csv.DictReader(stream, delimiter="\t")}
+    known = known_pairs(table)
     found = {(one.target, name) for one in results if one.target != "paddle" for name in faulty(one)}
     meant = {pair: {(pair[0], name) for name in pair[1].split("+")} for pair in sorted(known)}
     missed = [" ".join(pair) for pair, pairs in meant.items() if not pairs & found]
@@ -187,9 +200,8 @@ def compare(results: list[ProbeResult], table: Path) -> None:
 def campaigns(arguments: argparse.Namespace, out: Path) -> None:
     jobs = [(tool, None) for tool in arguments.tools if "tools" in arguments.parts]
     jobs += [("opdef", dialect) for dialect in ("onnx", "paddle") if "own" in arguments.parts]
-    budget = {"cases": arguments.cases} if arguments.cases else {"seconds": arguments.seconds}
     with ProcessPoolExecutor(arguments.at_once) as pool:
-        futures = [pool.submit(run, *job, budget, arguments.seed, out, arguments.scripts) for job in jobs]
+        futures = [pool.submit(run, *job, arguments, out) for job in jobs]
         runs = [future.result() for future in futures]
     runs_table(runs)
     results = [one.result for one in runs]
@@ -244,10 +256,13 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=2, help="how many runs of tools and own")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--known", type=Path, help="a table of known faults, with the columns tool and pass")
+    parser.add_argument("--until-known", action="store_true", help="end a run once it has those of --known")
     parser.add_argument("--out", type=Path, help="keep the findings in this folder")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
+    if arguments.until_known and not arguments.known:
+        parser.error("--until-known needs --known")
     if arguments.known and not arguments.known.is_file():
         parser.error(f"there is no file {arguments.known}")
     with tempfile.TemporaryDirectory() as temporary:

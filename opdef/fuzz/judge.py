@@ -64,7 +64,7 @@ def _fault(baseline: Baseline, run: OracleRun, runner: LoadedModel) -> TrialResu
         evidence = Evidence(run.feeds, name, expected, actual)
         sources = list(filter(is_random, baseline.model.graph.walk()))
         draws = _draws(baseline.runner, run.feeds, name, RANDOM_RUNS if sources else 2)
-        if len(draws) == RANDOM_RUNS and len(_draws(runner, run.feeds, name, RANDOM_RUNS)) == 1:
+        if len(draws) > RANDOM_RUNS // 2 and len(_draws(runner, run.feeds, name, RANDOM_RUNS)) == 1:
             return failure(
                 Symptom.RANDOMNESS_LOST, f"{name} was random, and is now the same in every run", evidence
             )
@@ -153,8 +153,12 @@ def _is_tame(model: Model, tensors: Mapping[str, Array], fed_nan: bool) -> bool:
     constants = [value.weight.array for value in model.graph.weights if value.weight]
     settings = [value for node in model.graph for value in node.attrs.values() if isinstance(value, float)]
     has_infinity = any(np.isinf(data).any() for data in (*filter(_is_float, constants), np.array(settings)))
-    for array in filter(_is_float, tensors.values()):
-        if (np.isnan(array).any() and not fed_nan) or (np.isinf(array).any() and not has_infinity):
+    fed = {value.name for value in model.graph.inputs}
+    for name, array in tensors.items():
+        if not _is_float(array):
+            continue
+        overflows = (np.isnan(array).any() and not fed_nan) or (np.isinf(array).any() and not has_infinity)
+        if overflows and name not in fed:
             return False
         if ((array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)).any():
             return False

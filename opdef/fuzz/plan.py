@@ -16,7 +16,7 @@ from opdef.fuzz.job import Description, Discover, Report, Task, Trace, Try
 SEEDS, SOURCES, FIRING, IDLE, COMBINATIONS = 11, 3, 8, 1, 1.5
 # How soon a graph's mutations come, beside 1 for a seed on which the target is right.
 ALREADY_FAILING, PROMOTED, GENERIC = 0.2, 0.25, 0.5
-USUAL_PLACES = 80  # a graph with more places to mutate gets no more cases for that
+USUAL_PLACES = 35  # a graph with more places to mutate gets no more cases for that
 # How soon a mutation comes that is on an item which the target changed, or on an op which it left alone.
 ON_THE_ITEM, ELSEWHERE = 8, 0.5
 FIRST_ON_ITEM = 6  # and the first kind of mutation that is queued for an item of an op

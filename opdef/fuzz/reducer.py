@@ -18,7 +18,9 @@ SHRINKING = (Edit.KEEP_ALONE, Edit.UNFETCH, Edit.CUT, Edit.REMOVE, Edit.DROP_INP
 
 _BLAME_SECONDS = 3.0
 # These give one item another value and keep the pattern.
-_SETTINGS = (Edit.UNSET, Edit.SET, Edit.DROP_INPUT, Edit.SET_INTEGERS)
+_ATTRIBUTES = (Edit.UNSET, Edit.SET)
+_SETTINGS = (*_ATTRIBUTES, Edit.DROP_INPUT, Edit.SET_INTEGERS)
+_DATA = (Edit.FILL, Edit.MULTIPLY, Edit.CHANGE_ONE, Edit.SPREAD)
 _OPERANDS = {"A", "B", "X", "Y"}  # a fault on one side of a binary op is most often that on the other
 
 
@@ -49,6 +51,8 @@ class Reducer:
         # Neither a seed that fails as it stands, nor another op put into it, points at an item.
         if not self._place(replay, guilty)[2] and (not guilty or guilty.edit in (Edit.SWAP_OP, Edit.REMOVE)):
             guilty = self._cure(small, replay) or guilty
+        elif guilty and guilty.edit in _DATA:  # other numbers may only bring out a forgotten attribute
+            guilty = self._cure(small, replay, _ATTRIBUTES) or guilty
         place, opinion = self._place(replay, guilty), None
         with suppress(Crash):
             opinion = worker.ask("confirm", small, replay)
@@ -103,16 +107,19 @@ class Reducer:
                 break
         return case
 
-    def _cure(self, case: GraphCase, failure: TrialResult) -> Mutation | None:
+    def _cure(
+        self, case: GraphCase, failure: TrialResult, edits: Sequence[Edit] = _SETTINGS
+    ) -> Mutation | None:
         """A change to one item, after which the target makes the same rewrite and is right."""
         if failure.symptom in (Symptom.HUNG, Symptom.RANDOMNESS_LOST):
             return None
-        settings: list[Mutation] = self._worker.ask("mutations", case, _SETTINGS)
+        settings: list[Mutation] = self._worker.ask("mutations", case, edits)
+        is_constant = edits is _ATTRIBUTES and self._worker.ask("is_constant", case)  # whatever is set
         for setting in settings[: self._worker.ask("patience")]:
             trial = self._worker.trial(case.plus(setting), ())
             if trial.passed and trial.effect:
                 is_alike = failure.effect is None or trial.effect[:3] == failure.effect[:3]
-                if is_alike and not self._worker.ask("is_constant", case.plus(setting)):
+                if is_alike and (is_constant or not self._worker.ask("is_constant", case.plus(setting))):
                     return setting
         return None
 

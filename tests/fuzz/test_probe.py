@@ -126,12 +126,13 @@ def test_a_crash_and_a_hang_are_findings_and_the_run_goes_on(leak, tmp_path):
     graphs = [
         onnx.parser.parse_model(text.replace("<alpha = 0.0>", alpha)) for alpha in ("<alpha = 4.0>", "")
     ]
-    options = {"graphs": [leak], "builtin_graphs": False, "workers": 1, "timeout": 0.5}
-    for graph, message in zip(graphs, ("killed by SIGSEGV", "no result after 0.5 seconds"), strict=True):
-        result = probe(f"{FAULTY}:dies_or_hangs", tmp_path, cases=2, **options | {"graphs": [graph, leak]})
-        [finding] = result.findings
+    options = {"graphs": [*graphs, leak], "builtin_graphs": False, "workers": 1, "timeout": 0.5}
+    result = probe(f"{FAULTY}:dies_or_hangs", tmp_path, cases=3, **options)
+    for finding, message in zip(
+        result.findings, ("killed by SIGSEGV", "no result after 0.5 seconds"), strict=True
+    ):
         assert finding.verdict == "crash" and message in finding.message
-        assert result.valid == 2
+    assert result.valid == 3
 
 
 @pytest.mark.parametrize(("name", "message"), [("broken", "KeyError"), ("aborts", "SIGABRT")])
@@ -195,10 +196,17 @@ def test_a_target_that_never_fires_is_inconclusive(leak, tmp_path):
     assert done.exit_code == 3 and "never fired" in done.stdout
 
 
-def test_our_own_passes_survive_a_short_run(tmp_path):
-    done = run("opdef", "--dialect", "onnx", "--cases", 600, "--workers", 1, "--out", tmp_path)
-    assert done.exit_code == 0, done.output
-    assert "Fired: " in done.stdout and "def items" in done.stdout
+def test_our_own_passes_survive_a_short_run_which_says_what_it_left_out(tmp_path):
+    done = run("opdef", "--dialect", "onnx", "--cases", 100, "--workers", 1, "--out", tmp_path)
+    result = read_findings(tmp_path)
+    assert (done.exit_code, result.findings, result.internal_errors) == (3, [], 0), done.output
+    assert "Fired: " in done.stdout and "def items were never varied" in done.stdout
+
+
+def test_a_sound_rule_that_is_well_covered_exits_with_0(tmp_path):
+    rule = f"{TESTS.parent / 'examples/rules/merge_qkv.py'}:merge_qkv"
+    done = run(rule, "--cases", 50, "--workers", 1, "--out", tmp_path)
+    assert done.exit_code == 0 and "Varied 2 of the 2 def items" in done.stdout, done.output
 
 
 def test_the_documented_command_finds_a_fault_in_onnxoptimizer(tmp_path, monkeypatch):

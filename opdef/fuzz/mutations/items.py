@@ -63,7 +63,7 @@ def _repeats_an_axis(site: Site, value: Any) -> bool:
     """Engines run some such graphs, but their result is undefined."""
     if site.name not in ("axes", "axis") or not isinstance(value, list):
         return False
-    rank = max(_rank(site), result(site.node).meta.rank or 0)
+    rank = max([_rank(site), *(value.meta.rank or 0 for value in site.node.output_values)])
     return len({axis + rank * (axis < 0) for axis in value}) < len(value)
 
 

@@ -42,12 +42,19 @@ def _is_input(site: Site) -> bool:
     return next(iter(value.users)) is site.node
 
 
+def _is_scale(site: Site) -> bool:
+    """No tool need make sense of a quantisation step that is zero or infinite."""
+    return site.node.has("quantize", "dequantize") and site.value is not site.operand
+
+
 def _fills(site: Site) -> list[float]:
     if not _is_data_const(site):
         return []
     data = site.array()
     values: tuple[float, ...] = (0, 1)
-    if data.dtype.kind == "f":
+    if data.dtype.kind == "f" and _is_scale(site):
+        values = (1.0, 4.0)
+    elif data.dtype.kind == "f":
         values = (0.0, 1.0, -1.0, *((4.0, -4.0, math.inf, -math.inf) if data.size == 1 else ()))
     elif data.dtype.itemsize <= 2 and data.dtype.kind != "b":
         limits = np.iinfo(data.dtype)

@@ -35,7 +35,7 @@ class NodeTest(NamedTuple):
     @property
     def features(self) -> set[tuple[Any, ...]]:
         """What the test shows that another of its op may not."""
-        words = {(one.name, one.s) for one in self.node.attribute}
+        words = {(one.name, one.s, np.sign(one.i)) for one in self.node.attribute}
         slots = {("input", at) for at, name in enumerate(self.node.input) if name}
         kinds = {("kind", at, one.dtype.kind) for at, one in enumerate(self.inputs[:1])}
         return {(), *words, *slots, *kinds}
@@ -60,7 +60,7 @@ class NodeTest(NamedTuple):
 
 @cache
 def node_tests(domain: str, type: str) -> list[NodeTest]:
-    """A few small tests that together use each attribute, string value and input that any of them uses."""
+    """A few small tests that together use each attribute, string, sign of an integer and input."""
     module = _modules().get(type.lower())
     tests = [
         one for one in _collected(module) if (ir_domain(one.node.domain), one.node.op_type) == (domain, type)

@@ -81,6 +81,10 @@ def convolutions() -> Sketches:
     yield "conv_same_padding", op.Conv(image(), w(4, 4, 3, 3), auto_pad="SAME_UPPER")
     yield "conv_pool", op.AveragePool(conv(image()), kernel_shape=[2, 2])
     yield "conv_resize", op.Resize(conv(image()), None, [1.0, 1.0, 2.0, 2.0])
+    yield (
+        "region_pool",
+        op.MaxRoiPool(image(), [[0.0, 0.0, 0.0, 5.0, 5.0]], pooled_shape=[2, 2], spatial_scale=0.5),
+    )
     yield "pad_conv", op.Conv(pad(image()), w(4, 4, 3, 3))
     yield "uneven_pad_conv", conv(op.Pad(image(), [0, 0, 2, 1, 0, 0, 0, 1]))
     yield "pad_pad", pad(pad(image()))
@@ -422,6 +426,7 @@ def tables() -> Sketches:
     yield "category_names", op.CategoryMapper(integers, default_string="c", **categories)
     yield "one_hot_words", op.OneHotEncoder(words, cats_strings=["a", "b"], zeros=1)
     yield "one_hot_numbers", op.OneHotEncoder(integers, cats_int64s=[1, 2], zeros=1)
+    yield "scaler", op.Scaler(a, offset=[0.5, -1.0], scale=[2.0, 0.25])
     yield "impute_floats", op.Imputer(op.Round(a), imputed_value_floats=[0.5], replaced_value_float=1.0)
     yield "impute_integers", op.Imputer(integers, imputed_value_int64s=[9], replaced_value_int64=1)
     yield (

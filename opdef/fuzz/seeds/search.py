@@ -22,6 +22,7 @@ from opdef.fuzz.seeds.drawing import Choice, Drawing, Template
 from opdef.fuzz.seeds.scout import Scout, Source, grown
 from opdef.fuzz.seeds.sketch import op_types
 from opdef.fuzz.targets.base import Target
+from opdef.graph import Node
 from opdef.registry import Op, current_registry
 from opdef.rewrite import OpCompat
 
@@ -210,6 +211,13 @@ class FromRegistry(Source):
                     seed.recipe,
                     seed.mutations + steps,
                 )
+        # An example may be too small for a stride or a group, where a drawn graph has room.
+        schema = next(schema_of(node) for node in mutant.model.graph if node.type == self.type)
+        lacking = set(schema.names("attrs") if schema else ()) - shown
+        if lacking and seed in seeds and (drawn := self._drawn(scout, name)):
+            steps = self._completed(scout, grown(drawn, scout.mode, scout.target), (), shown)
+            if steps:
+                yield Seed(f"{name} with other attributes", drawn.recipe, steps)
 
     def _drawn(self, scout: Scout, name: str) -> Seed | None:
         draws = OP_DRAWS if self.is_patient else QUICK_DRAWS
@@ -241,21 +249,30 @@ class FromRegistry(Source):
             mutant = changed
         for group in by_place(mutations(mutant, [Edit.SET])):
             if group[0].op == self.type and group[0].item not in shown | self._attributes(mutant):
-                # Losing a default changes nothing, so that comes last.
-                for mutation in sorted(
-                    group[:VALUES_TRIED], key=lambda one: self._is_default(mutant, one.item, one.value)
-                ):
+                node = next(node for node in mutant.model.graph if node.type == self.type)
+                # A neutral value is the last resort: it at least makes the target fire.
+                values = sorted(group[:VALUES_TRIED], key=lambda one: _is_neutral(node, one.item, one.value))
+                for mutation in values:
                     if changed := scout.valid(partial(mutated, mutant, mutation)):
                         mutant, steps = changed, (*steps, mutation)
                         break
         gained = self._attributes(mutant) - shown
         shown |= gained
-        return steps if gained else ()
+        # At another opset, only an attribute that matters is worth a seed.
+        return steps if gained or all(one.edit is Edit.SET for one in steps) else ()
 
     def _attributes(self, mutant: Mutant) -> set[str]:
-        return {name for node in mutant.model.graph if node.type == self.type for name in node.attrs}
+        """Those that are set to something that a pass could lose."""
+        nodes = [node for node in mutant.model.graph if node.type == self.type]
+        return {
+            name for node in nodes for name, value in node.attrs.items() if not _is_neutral(node, name, value)
+        }
 
-    def _is_default(self, mutant: Mutant, name: str, value: object) -> bool:
-        schema = next(schema_of(node) for node in mutant.model.graph if node.type == self.type)
-        default = schema.items["attrs", name].default if schema else None
-        return bool(value == (tuple(default) if isinstance(default, list) else default))
+
+def _is_neutral(node: Node, name: str, value: object) -> bool:
+    """Whether it is the default, or a list of zeros or of ones, which is what an absent list mostly means."""
+    schema = schema_of(node)
+    item = schema.items.get(("attrs", name)) if schema else None
+    if isinstance(value, list | tuple):
+        return len(value) > 1 and all(type(one) is int for one in value) and {*value} in ({0}, {1})
+    return isinstance(value, int | float | str) and item is not None and value == item.default
