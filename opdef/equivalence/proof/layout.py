@@ -45,7 +45,8 @@ def reshape(b: Builder, x: Tensor, target: Sequence[Size]) -> Tensor:
     # A size that the model computes in a roundabout way has, in any run that succeeds, the plain value.
     for axis, one in enumerate(shape if count(tuple(shape)) != size else ()):
         rest = count((*shape[:axis], *shape[axis + 1 :]))
-        plain = exact_quotient(size, rest) if any(atom.function for atom in atoms(one)) else None
+        is_roundabout = any(atom.function or isinstance(rest, int) for atom in atoms(one))
+        plain = exact_quotient(size, rest) if is_roundabout else None
         if plain is not None and b.case.at_most(1, rest):
             return reshaped(x, (*shape[:axis], plain, *shape[axis + 1 :]))
     return reshaped(x, shape)

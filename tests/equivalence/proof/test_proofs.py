@@ -45,6 +45,12 @@ IDENTICAL = {
         f"s = {ints(0, 2, 3)} y = Reshape(x, s)",
         f"s = {ints(-1, 2, 3)} y = Reshape(x, s)",
     ),
+    "the one dynamic size of a reshape becomes -1": (
+        X + ", float[m] z",
+        "",
+        f"a = {ints(2)} k = Shape(z) s = Concat<axis = 0>(a, k) y = Reshape<allowzero = 1>(x, s)",
+        f"s = {ints(2, -1)} y = Reshape(x, s)",
+    ),
     "transposes cancel": (X, "", "t = Transpose(x) u = Transpose(t) y = Neg(u)", "y = Neg(x)"),
     "a negated condition": (
         X + ", bool k",
