@@ -102,6 +102,8 @@ class Polynomial:
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
             return self if other == 1 else from_terms({m: f * other for m, f in self.terms.items()})
+        if not isinstance(other, Polynomial):
+            raise TypeError(f"a size cannot be multiplied by {other!r}")
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
             monomial = tuple(sorted(left + right, key=_serial))

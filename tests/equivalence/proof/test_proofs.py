@@ -272,6 +272,12 @@ FALSE = {
         'u, "", v = Unique(x) s = Shape(v) y = Cast<to = 1>(s)',
         "u, i, v = Unique(x) s = Shape(i) y = Cast<to = 1>(s)",
     ),
+    "-1 beside a literal 0": (
+        "float[n,m] x",
+        "",
+        f"a = Shape<end = 1>(x) r = {ints(-1)} s = Concat<axis = 0>(a, r) y = Reshape<allowzero = 1>(x, s)",
+        "y = Identity(x)",
+    ),
     "an infinite beta with nothing to sum": (
         "float[2,n] x, float[n,2] w",
         "",

@@ -19,7 +19,9 @@ from opdef.equivalence.proof.onnx.table import rule
 from opdef.equivalence.proof.terms import Tensor, count
 from opdef.graph.meta import Array
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import Size, total
+from opdef.infermeta.polynomial import Size, exact_quotient, product, total
+from opdef.infermeta.size_rules import rest_of_nonzero
+from opdef.infermeta.symbolic import Symbolic
 
 Sizes = Tensor | Sequence[int]  # an input in later opsets, and an attribute in earlier ones
 
@@ -84,6 +86,8 @@ def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 @rule("Reshape", since=5)
 def reshape(b: Builder, data: Tensor, shape: Tensor, allowzero: int | None) -> Tensor:
     target, own = sizes_in(shape), dims(data)
+    if allowzero and -1 in target and not all(b.case.at_most(1, size) for size in target if size != -1):
+        return _rest_beside_zero(b, data, target)
     for axis, size in enumerate([] if allowzero else target):
         if size == 0:
             check(axis < len(own))
@@ -95,6 +99,17 @@ def reshape(b: Builder, data: Tensor, shape: Tensor, allowzero: int | None) -> T
         elif not b.case.at_most(1, size):
             target[axis] = arithmetic.nonzero_or(size, own[axis])
     return layout.reshape(b, data, target)
+
+
+def _rest_beside_zero(b: Builder, data: Tensor, target: list[Size]) -> Tensor:
+    """The standard forbids -1 beside a literal 0. onnxruntime runs it, and skips the zeros on both sides."""
+    own, others = dims(data), [size for size in target if size != -1]
+    check(target.count(-1) == 1 and all(b.case.at_most(0, size) for size in others))
+    have, wanted = (product(arithmetic.nonzero_or(size, 1) for size in shape) for shape in (own, others))
+    if 0 not in own or 0 not in others or exact_quotient(have, wanted) is None:
+        b.need("rest beside zero", own, tuple(target))
+    rest = rest_of_nonzero(Symbolic(own), others)
+    return layout.reshaped(data, [rest if size == -1 else size for size in target])
 
 
 @rule("Flatten")
