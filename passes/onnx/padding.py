@@ -114,6 +114,12 @@ def _is_never_empty(m: Match) -> bool:
     return sizes is not None and all(at_most(1, size) for size in sizes[2:])
 
 
+def _pads_are_even(m: Match) -> bool:
+    """From opset 19, onnxruntime 1.24 miscounts a window's elements where the two ends differ."""
+    pads = list(_total_pads(m))
+    return (m.root.node.version or 0) < 19 or pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+
+
 WINDOWS = (
     Where("the padding stays narrower than the kernel", _pads_are_narrow),
     Where("the kernel fits in the Pad's result in every run", _kernel_fits),
@@ -139,6 +145,7 @@ def fold_pad_conv(m: Match, new: Builder) -> Value:
         "the pooling counts its own padding too, or has none",
         lambda m: m.root.attr("count_include_pad") or not any(m.root.attr("pads") or ()),
     ),
+    Where("each axis is padded alike at both ends", _pads_are_even),
     rounds=True,
 )
 def fold_pad_average_pool(m: Match, new: Builder) -> Value:

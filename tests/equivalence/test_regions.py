@@ -10,6 +10,7 @@ import opdef
 from opdef.equivalence.search import aimed_inputs
 from support.shared import SHARED, needs_shared
 from support.text_models import cli, model, proto
+from support.versions import skip_if_unparsable
 
 ROWS = "(float[N, 4] x) => (float[N, 4] y)"
 # Equal, but by no rule that the prover has.
@@ -33,7 +34,9 @@ def faults(kind):
 
 
 def files(kind, name):
-    return [next((SHARED / "faults" / kind / name).glob(f"{side}.*")) for side in ("before", "after")]
+    paths = [next((SHARED / "faults" / kind / name).glob(f"{side}.*")) for side in ("before", "after")]
+    skip_if_unparsable(*paths)
+    return paths
 
 
 @needs_shared

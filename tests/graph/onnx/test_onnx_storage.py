@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
-from packaging.version import Version
 
 import opdef
 from opdef.errors import InputError
@@ -20,6 +18,7 @@ from opdef.graph import Weight
 from opdef.graph.io import stage
 from opdef.graph.onnx import storage, to_proto
 from support.onnx_models import in_onnxruntime, parse, ramp
+from support.versions import needs_onnxruntime
 
 W = ramp(32, 64)
 X = {"x": np.ones((32, 64), np.float32), "c": np.array(True)}
@@ -261,7 +260,7 @@ def nested_text(depth):
     return f"{HEADER}g (float[2] x, bool c) => (float[2] y0) {{ {opening} y{depth} = Neg(x) {closing} }}"
 
 
-@pytest.mark.skipif(Version(onnxruntime.__version__) < Version("1.32"), reason="takes 2^30 steps to load")
+@needs_onnxruntime("1.32", "takes 2^30 steps to load")
 def test_nesting_works_up_to_the_limit(tmp_path):
     (tmp_path / "m.onnxtxt").write_text(nested_text(30))
     model = opdef.optimize(opdef.load(tmp_path / "m.onnxtxt"), verify=False).model

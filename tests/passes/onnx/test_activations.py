@@ -1,12 +1,12 @@
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.onnx_rewrites import Optimised, graph, weights
+from support.versions import needs_onnxruntime
 
 EDGES = {"x": np.array([np.nan, np.inf, -np.inf, 0, 3e38, -3e38], np.float32)}
 CLAMPS = st.sampled_from(["Relu({})", "Clip({})", "Clip({}, {})", 'Clip({}, "", {})', "Clip({}, {}, {})"])
@@ -121,9 +121,9 @@ def test_a_scale_along_other_axes_stays_outside(scale):
     assert Optimised(layer_norm(scale=scale)).ops == ["LayerNormalization", "Mul", "Add"]
 
 
-@pytest.mark.skipif(
-    [*map(int, onnxruntime.__version__.split(".")[:2])] < [1, 32],
-    reason="an older onnxruntime's LayerNormalization loses the variance far from zero",
+@needs_onnxruntime(
+    "1.32",
+    "an older onnxruntime's LayerNormalization loses the variance far from zero",
 )
 def test_layer_norm_stays_accurate_far_from_zero():
     far = {"x": (1024 + np.arange(18).reshape(2, 3, 3) * 0.25).astype(np.float32)}
