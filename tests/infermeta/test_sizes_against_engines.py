@@ -16,6 +16,7 @@ from support.onnx_models import in_onnxruntime, one_node
 from support.paddle_models import legacy_model
 from support.shared import SHARED, needs_shared
 from support.sizes import check_run
+from support.versions import needs_onnxruntime
 
 GRAPHS = int(os.environ.get("OPDEF_SIZE_GRAPHS", "100"))
 
@@ -37,6 +38,7 @@ def runs_checked(model, session, builder, choose):
     return count
 
 
+@needs_onnxruntime("1.32", "older releases reduce empty tensors to the wrong shape")
 def test_random_onnx_graphs():
     engine, runs, wrong = find_engine("onnx", "onnxruntime", threads=1, isolated=True), 0, []
     for seed in range(GRAPHS):

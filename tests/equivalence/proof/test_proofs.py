@@ -7,6 +7,7 @@ from opdef.equivalence.proof import prove
 from support.mutants import refutation
 from support.shared import SHARED, needs_shared
 from support.text_models import model
+from support.versions import skip_if_unparsable
 
 
 def ints(*numbers):
@@ -170,7 +171,7 @@ OPEN = {
     "gains that overflow": (
         "structure",
         X,
-        "float a = {1e38}, float b = {1e-38}",
+        "float a = {1e37}, float b = {1e-37}",
         "t = Mul(x, a) y = Mul(t, b)",
         "y = Identity(x)",
     ),
@@ -411,6 +412,7 @@ def test_the_two_paddle_formats_are_proved_equal(path):
 @needs_shared
 @pytest.mark.parametrize("folder", shared("faults/different/*"))
 def test_only_faults_of_the_interface_or_of_loading_get_past_the_prover(folder):
+    skip_if_unparsable(*folder.glob("*.onnxtxt"))
     before, after = (opdef.load(next(folder.glob(f"{side}.*"))) for side in ("before", "after"))
     assert prove(before, after).proved == (
         folder.name in ("duplicate_node_name", "input_order", "output_dim_fixed")
