@@ -4,6 +4,7 @@ The loops release the GIL and run on a pool of our own. Numba's `parallel=True` 
 after a fork (OpenMP) or from two threads at once (its work queue).
 """
 
+import functools
 import itertools
 import os
 import threading
@@ -38,6 +39,7 @@ def kernel(function: F) -> F:
         compiled = numba.njit(function, nogil=True, **_OPTIONS)
     ready = set()
 
+    @functools.wraps(function)
     def call(*arguments: Any) -> None:
         kinds = tuple((x.dtype, x.flags.c_contiguous) for x in arguments if isinstance(x, np.ndarray))
         if kinds in ready:

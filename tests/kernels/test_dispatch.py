@@ -83,7 +83,7 @@ def test_numba_runs_where_it_cannot_write_its_cache(numba, monkeypatch):
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     out = np.empty((1, 2, 1))
-    engine.kernel(gradient._add_in_place.py_func)(0, 1, np.ones((1, 2, 1), int), np.ones((1, 2, 1)), out)
+    engine.kernel(gradient._add_in_place.__wrapped__)(0, 1, np.ones((1, 2, 1), int), np.ones((1, 2, 1)), out)
     assert out.ravel().tolist() == [0, 2]
 
 

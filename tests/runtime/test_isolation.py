@@ -125,11 +125,14 @@ session.run({{}})
         "env": os.environ | {"TMPDIR": str(tmp_path)},
     }
     with subprocess.Popen([sys.executable, "-c", script], **options) as host:
-        host.stdout.readline()
-        assert len(processes_using(tmp_path)) == 2 and list(tmp_path.iterdir())
-        time.sleep(0.2)
-        host.send_signal(stop)
-        host.wait(60)
+        try:
+            host.stdout.readline()
+            assert len(processes_using(tmp_path)) == 2 and list(tmp_path.iterdir())
+            time.sleep(0.2)
+            host.send_signal(stop)
+            host.wait(60)
+        finally:
+            host.kill()  # or a failed assertion would wait hours for it
     deadline = time.monotonic() + 30
     while processes_using(tmp_path) and time.monotonic() < deadline:
         time.sleep(0.05)

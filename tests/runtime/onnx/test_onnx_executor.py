@@ -273,6 +273,13 @@ def test_constant_slices_and_gathers(numbers):
         one_node("Expand", [ramp(2, 1), np.int64([1, 3])]),
         one_node("ConstantOfShape", [np.int64([])]),
         one_node("Erf", [ramp(3)]),
+        one_node("Transpose", [ramp(2, 3)], perm=[1, 0]),
+        one_node("Transpose", [ramp(2, 3)], perm=[0]),
+        one_node("Reshape", [ramp(2, 3), np.int64(6)]),
+        one_node("Squeeze", [ramp(1, 3), np.int64(0)]),
+        one_node("Unsqueeze", [ramp(3), np.int64(0)]),
+        one_node("Slice", [ramp(4), np.int64(1), np.int64(3)]),
+        one_node("Slice", [None, np.int64([1]), np.int64([3])]),
     ],
     ids=lambda proto: proto.graph.node[0].op_type,
 )

@@ -11,8 +11,9 @@ import pytest
 import opdef
 from opdef.graph import MetaTensor
 from opdef.infermeta import infer_model, infer_node
-from opdef.registry import PADDLE, current_registry
+from opdef.registry import PADDLE, PIR, current_registry
 from opdef.runtime.dispatch import BUILT_IN, mismatch
+from opdef.runtime.paddle import ops as built_in_ops  # noqa: F401 (fills BUILT_IN)
 from support import cuda_shim
 from support.op_cases import FAMILIES, f, i32
 from support.paddle_models import legacy_model, op, to_pir
@@ -134,7 +135,7 @@ def test_every_kernel_has_cases_and_answers_for_its_def_items():
 def test_the_manual_lists_every_kernel():
     table = (ROOT / "docs/running.md").read_text("utf-8").split("| Family | Ops |")[1].split("\n\n")[0]
     listed = {name for row in table.splitlines()[2:] for name in row.split("|")[2].split()}
-    assert listed == {type for _, type in BUILT_IN}
+    assert listed == {type for domain, type in BUILT_IN if domain in (PADDLE, PIR)}
 
 
 def test_full_int_array(tmp_path):
