@@ -1,13 +1,14 @@
-"""How many optimised models the prover proves equal to their originals, and in what time.
+"""How many optimised models `verify` proves equal to their originals, given no inputs.
 
-    python benchmarks/proofs.py [NAME ...]
+    python benchmarks/proofs.py [NAME]...
 
-A peer's result is wrong if onnxruntime cannot run it, or gives other outputs, on the model's own inputs or
-on a case of empty tensors that the prover left open. Wrong results do not count towards the rate.
+A peer's result is wrong if onnxruntime cannot run it, or gives other outputs, on the model's own inputs or on
+the counterexample that `verify` found. Wrong results do not count towards the rate. It is a false alarm if
+`verify` says that the models differ and onnxruntime does not show it.
 """
 
 import sys
-import time
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -15,72 +16,57 @@ import models
 import numpy as np
 
 import opdef
-from opdef.equivalence.proof import prove
-from opdef.errors import OpdefError
 from opdef.runtime.engine import find_engine
 
 EXPORTED = Path(__file__).resolve().parents[2] / "shared" / "onnx" / "exported"
 REAL = ("minilm", "piper", "kokoro", "resnet50", "llama", "t5", "whisper", "convnext")
 
 
-def outputs(path: Path, inputs: dict) -> dict | None:
+def outputs(path: Path, inputs: dict) -> list | None:
     try:
-        return find_engine("onnx", "onnxruntime").load(path).run(inputs)
-    except OpdefError:
+        return list(find_engine("onnx", "onnxruntime").load(path).run(inputs).values())
+    except opdef.OpdefError:
         return None
 
 
-def is_wrong(source: Path, result: Path, inputs: dict, proof) -> bool:
-    sets = [inputs]
-    for region in proof.regions:
-        cut = {
-            name: tuple(slice(0 if (name, axis) in region.empty else None) for axis in range(x.ndim))
-            for name, x in inputs.items()
-        }
-        sets += [{name: x[cut[name]] for name, x in inputs.items()}] if region.empty else []
-    draws = any("random" in text for text in proof.assumptions)
-    for feeds in sets:
-        if (wanted := outputs(source, feeds)) is None:
-            continue
-        if (found := outputs(result, feeds)) is None:
-            return True
-        for a, b in () if draws else zip(wanted.values(), found.values(), strict=True):
-            if a.shape != b.shape or not np.allclose(a, b, 1e-2, 1e-2 * np.abs(a).max(initial=0)):
-                return True
-    return False
+def differ(before: Path, after: Path, inputs: dict, draws: bool) -> bool:
+    def far(old, new) -> bool:
+        return old.shape != new.shape or not np.allclose(old, new, 1e-2, 1e-2 * np.abs(old).max(initial=0))
+
+    olds, news = outputs(before, inputs), outputs(after, inputs)
+    return olds is not None and (news is None or (not draws and any(map(far, olds, news))))
 
 
-def judged(before, source: Path, peer: str, inputs: dict) -> tuple[str, str]:
-    result = None if peer == "opdef" else models.simplified(source, peer)
-    if peer != "opdef" and result is None:
-        return "failed", ""
+def judged(before: Path, after: Path, inputs: dict) -> tuple[str, str]:
     try:
-        after = opdef.load(result) if result else opdef.optimize(before, verify=False).model
-    except OpdefError as error:
-        return "wrong", str(error)[-80:]
-    start = time.process_time()
-    proof = prove(before, after)
-    seconds = f"{time.process_time() - start:.1f} s"
-    if proof.proved:
-        return "proved", f"{proof.basis}, {seconds}"
-    verdict = "wrong" if result and is_wrong(source, result, inputs, proof) else "open"
-    return verdict, f"{len(proof.regions)} regions, {seconds}: {proof.regions[0].reason}"
+        result = opdef.verify(before, after)
+    except opdef.OpdefError as error:
+        return "wrong" if outputs(after, inputs) is None else "unread", str(error)
+    if result.proved:
+        return "proved", result.basis
+    draws = any(node.op.random for node in opdef.load(before).graph.walk())
+    if any(differ(before, after, one, draws) for one in (inputs, result.inputs) if one):
+        return "wrong", str(result)
+    return {"agree": "tested", "differ": "false alarm"}.get(result.status, result.status), str(result)
 
 
-def main(names: list[str]) -> None:
+def main(names: list[str], scratch: Path) -> None:
     exported = {folder.name: folder for folder in sorted(EXPORTED.glob("*"))}
-    counts: Counter = Counter()
+    own, peers = Counter(), Counter()
     for name in names or [*exported, *REAL]:
         source = exported[name] / "model.onnx" if name in exported else models.model(name)
         inputs = dict(np.load(exported[name] / "inputs.npz")) if name in exported else models.inputs(name)
-        before = opdef.load(source)
-        for peer in ("opdef", *models.PEERS):
-            verdict, detail = judged(before, source, peer, inputs)
-            counts[peer == "opdef", verdict] += 1
-            print(f"{name:16}{peer:15}{verdict:8}{detail}", flush=True)
-    for own, title in (True, "opdef's results"), (False, "The peers' right results"):
-        print(f"{title}: {counts[own, 'proved']} of {counts[own, 'proved'] + counts[own, 'open']} proved")
+        results = {"opdef": opdef.save(opdef.optimize(source, verify=False).model, scratch / "result.onnx")}
+        results |= {peer: models.simplified(source, peer) for peer in models.PEERS}
+        for tool, result in results.items():
+            verdict, detail = judged(source, result, inputs) if result else ("failed", "")
+            (own if tool == "opdef" else peers)[verdict] += 1
+            print(f"{name:16}{tool:15}{verdict:14}{detail[:200]}", flush=True)
+    right = peers.total() - peers["wrong"] - peers["failed"]
+    print(f"opdef's results: {own['proved']} of {own.total()} proved")
+    print(f"The peers' right results: {peers['proved']} of {right} proved; {dict(peers)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        main(sys.argv[1:], Path(folder))
