@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef import runtime
-from opdef.equivalence.proof.terms import Tensor, Terms, count, is_static
+from opdef.equivalence.proof.terms import Tensor, Terms, count, dtype_name, is_static
 from opdef.errors import OpdefError
 from opdef.graph.conformance import violations
 from opdef.graph.ir import Graph, Model, Node, Value, Weight, reads
@@ -40,6 +40,20 @@ def type_of(item: Any) -> type:
     return type(item[0] if isinstance(item, list | tuple) and item else item)
 
 
+def spelling_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Hashable:
+    """All that its head and its rule may depend on, apart from its operands' terms and its blocks."""
+    attrs = [(name, type_of(value), frozen(value, terms)) for name, value in node.attrs.items()]
+    inputs = [(slot, *[dtype_name(tensors[v].dtype) for v in values]) for slot, values in node.inputs.items()]
+    outputs = [(slot, *[bool(v.users) for v in values]) for slot, values in node.outputs.items()]
+    parts = attrs, inputs, outputs, node.blocks
+    return node.domain, node.type, node.version, unnamed_outputs(node), *map(tuple, parts)
+
+
+def unnamed_outputs(node: Node) -> int:
+    """How many outputs the file lists without a name. Even those make a batch norm train."""
+    return sum(not name for name in getattr(node.origin, "output", ()))
+
+
 def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:
     op = node.op
     schema = op.schema(node.version) if op else None
@@ -58,6 +72,8 @@ def head_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Head:
         # Asking for another output changes no result, but for a batch norm, which then trains.
         counted = [item.name for item in schema.items.values() if item.variadic or node.has("normalization")]
         outputs = {s: n for s, n in outputs.items() if s in counted and ("outputs", s) not in op.extra_items}
+        if node.has("normalization"):
+            outputs[""] = unnamed_outputs(node)
         version = schema.since
     # With no OpDef to give an attribute its type, 1 is not 1.0.
     items = tuple(

@@ -169,25 +169,7 @@ class Numbering(Builder):
     def _node(self, node: Node) -> list[Tensor]:
         self.node, self.needs = node, []
         tensors, op = self.tensors, node.op
-        spelling = (
-            node.domain,
-            node.type,
-            node.version,
-            tuple(
-                [
-                    (name, nodes.type_of(value), nodes.frozen(value, self.terms))
-                    for name, value in node.attrs.items()
-                ]
-            ),
-            tuple(
-                [
-                    (slot, *[dtype_name(tensors[v].dtype) for v in values])
-                    for slot, values in node.inputs.items()
-                ]
-            ),
-            tuple([(slot, *[bool(v.users) for v in values]) for slot, values in node.outputs.items()]),
-            tuple(node.blocks),
-        )
+        spelling = nodes.spelling_of(node, tensors, self.terms)
         head = self.workspace.heads.get(spelling)
         if head is None:
             head = self.workspace.heads[spelling] = nodes.head_of(node, tensors, self.terms)
@@ -270,7 +252,7 @@ class Numbering(Builder):
                 for value in opaque.rounds_down(self, inner)
             ):
                 return True
-            if opaque.picks(self, inner):  # `magnifier` stops at these
+            if opaque.picks(self, inner):  # `magnifier` stops at some of these
                 inputs += inner.output_values
         floats = (
             value

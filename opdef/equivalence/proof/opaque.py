@@ -68,7 +68,7 @@ def carries_elements(b: Numbering, node: Node) -> bool:
 
 def picks(b: Numbering, node: Node) -> bool:
     """Whether it chooses among its operands' elements, and is no mere change of layout."""
-    chooses = node.has("picks", "indexed") or node.type in getattr(b.side.part, "PICKS", ())
+    chooses = node.has("selects", "picks", "indexed") or node.type in getattr(b.side.part, "PICKS", ())
     return chooses and not node.has("layout")
 
 

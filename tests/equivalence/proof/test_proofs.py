@@ -227,6 +227,23 @@ FALSE = {
     "a pooling ahead of a step": ahead_of(
         f"s = {ints(0)} u = Unsqueeze(t, s) m = MaxPool<kernel_shape = [2]>(u) y = Floor(m)"
     ),
+    "a nearest resize ahead of a step": ahead_of(
+        "k = Constant<value_floats = [1.0, 2.0]>() m = Resize(t, , k) y = Floor(m)"
+    ),
+    "a batch norm lists outputs without names, and so trains": (
+        ROWS,
+        "float[2] s = {1, 2}",
+        "y = BatchNormalization(x, s, s, s, s)",
+        'y, "", "", "", "" = BatchNormalization(x, s, s, s, s)',
+        12,
+    ),
+    "a batch norm of given statistics stops training": (
+        ROWS + ", float[2] s",
+        "",
+        'y, "", "", "", "" = BatchNormalization(x, s, s, s, s)',
+        "y = BatchNormalization(x, s, s, s, s)",
+        12,
+    ),
     "a scatter ahead of a step": ahead_of("m = ScatterND(t, i, t) y = Floor(m)"),
     "a sequence ahead of a step": ahead_of(
         "e = SequenceEmpty() s = SequenceInsert(e, t, z) m = SequenceAt(s, z) y = Floor(m)"

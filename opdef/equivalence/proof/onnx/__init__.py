@@ -9,9 +9,6 @@ __all__ = ["PICKS", "ROUNDED_DOWN", "RULES", "ZERO_IF_ABSENT"]
 ZERO_IF_ABSENT = dict.fromkeys(("GRU", "LSTM", "RNN"), ("initial_h", "initial_c"))
 
 # Ops with no trait that says so, whose results are some of their operands' elements.
-PICKS = frozenset(
-    {"Dropout", "GlobalMaxPool", "Optional", "OptionalGetElement", "ReduceMax", "ReduceMin"}
-    | {"SequenceErase", "SequenceInsert"}
-)
+PICKS = frozenset({"Optional", "OptionalGetElement", "SequenceErase", "SequenceInsert"})
 # Floating inputs from which an op takes a whole number.
 ROUNDED_DOWN = {"OneHot": ("indices", "depth"), "Resize": ("scales",), "Upsample": ("scales",)}

@@ -17,6 +17,7 @@ from opdef.equivalence.proof.builder import (
     sizes_in,
 )
 from opdef.equivalence.proof.layers import Window
+from opdef.equivalence.proof.nodes import unnamed_outputs
 from opdef.equivalence.proof.onnx.table import FLOATS, NUMBERS, SINGLE, rule
 from opdef.equivalence.proof.terms import Tensor, count, is_float
 
@@ -245,7 +246,7 @@ def batch_norm(
     epsilon: float,
 ) -> Tensor:
     statistics = [one for one in (scale, b, input_mean, input_var, mean, var) if one is not None]
-    check(len(builder.node.output_values) == 1 and len(getattr(builder.node.origin, "output", "Y")) == 1)
+    check(len(builder.node.output_values) == 1 and not unnamed_outputs(builder.node))
     same_dtype(x, *statistics)
     return layers.batch_norm(builder, x, 1, statistics, epsilon)
 

@@ -6,7 +6,7 @@ from opdef.equivalence.proof.paddle.table import rule as RULES
 __all__ = ["PICKS", "ROUNDED_DOWN", "RULES"]
 
 # Ops with no trait that says so, whose results are some of their operands' elements.
-PICKS = frozenset({"reduce_amax", "reduce_amin", "reduce_max", "reduce_min"})
+PICKS = frozenset({"reduce_amax", "reduce_amin"})
 # Floating inputs from which an op takes a whole number.
 ROUNDED_DOWN = {
     f"{kind}_interp{version}": ("Scale",)
