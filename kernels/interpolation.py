@@ -19,9 +19,9 @@ def linear(x: Array, axis: int, positions: Array) -> Array:
     return _weighted(x, axis, np.floor(positions), [1 - fraction, fraction])
 
 
-def cubic(x: Array, axis: int, positions: Array, a: float = -0.75) -> Array:
+def cubic(x: Array, axis: int, positions: Array) -> Array:
     """Keys's cubic convolution, with the edge elements repeated outside."""
-    t = positions - np.floor(positions)
+    a, t = -0.75, positions - np.floor(positions)
     near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
     far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
     return _weighted(x, axis, np.floor(positions) - 1, [far[0], *near, far[1]])

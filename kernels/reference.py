@@ -13,7 +13,7 @@ from opdef.kernels.windows import Windows
 def max_pool(
     x: Array, windows: Sequence[Windows], mask_dtype: np.dtype[Any] | None
 ) -> tuple[Array, Array | None]:
-    # np.maximum is quicker, but of 0.0 and -0.0 it may return either, and we owe the first.
+    # np.maximum is quicker, but of 0.0 and -0.0 it may return either, and the result must be the first.
     if mask_dtype is not None or _has_negative_zero(x):
         out, mask = _max_with_mask(x, windows, mask_dtype or np.dtype(np.int64))
         return out, None if mask_dtype is None else mask

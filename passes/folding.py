@@ -73,7 +73,7 @@ def _rounds(m: Match) -> bool:
 
 
 def _bytes(values: list[Value]) -> int:
-    return sum((value.meta.size or 0) * value.meta.dtype.itemsize for value in values if value.meta.dtype)
+    return sum(value.meta.nbytes for value in values)
 
 
 def _results(nodes: list[Node]) -> list[Value]:

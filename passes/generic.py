@@ -13,11 +13,7 @@ removable = AnyOp(random=True, subgraphs=True)
 repeatable = AnyOp()
 
 
-def _is_unused(m: Match) -> bool:
-    return not any(value.users or value.pinned for value in m.root.node.output_values)
-
-
-@rule(removable, when=_is_unused)
+@rule(removable, when=lambda m: m.root.node.is_unused)
 def remove_dead_code(m: Match, new: Builder) -> dict[Value, Value]:
     return {}
 

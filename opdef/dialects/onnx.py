@@ -21,8 +21,8 @@ class Onnx(Dialect):
     formats = {".onnx": "onnx", ".onnxtxt": "onnx"}
     copy_op = UnaryOp(ONNX, "Identity", "input", "output")
     engines = {
-        "opdef": "opdef.runtime.onnx:OpdefEngine",
-        "onnxruntime": "opdef.runtime.onnx:OnnxRuntime",
+        "opdef": "opdef.runtime.onnx.executor:OpdefEngine",
+        "onnxruntime": "opdef.runtime.onnx.onnxruntime:OnnxRuntime",
     }
     oracle = "onnxruntime"
     version_word = "opset"

@@ -21,8 +21,8 @@ class Paddle(Dialect):
     formats = {".pdmodel": "pdmodel", ".json": "pir"}
     copy_op = UnaryOp(PADDLE, "assign", "X", "Out")
     engines = {
-        "opdef": "opdef.runtime.paddle:OpdefEngine",
-        "paddle": "opdef.runtime.paddle:PaddleInference",
+        "opdef": "opdef.runtime.paddle.executor:OpdefEngine",
+        "paddle": "opdef.runtime.paddle.inference:PaddleInference",
     }
     oracle = "paddle"
     lists_captures = True

@@ -57,9 +57,8 @@ class Baseline:
                 return not sought_missing
             return not self._is_gone(file) and not is_within(self._folder / file, checked)
 
-        entries = {file: known for file, known in self._known.items() if stays(file)} | self._entries(
-            findings
-        )
+        entries = {file: known for file, known in self._known.items() if stays(file)}
+        entries |= self._entries(findings)
         listed = {file: sorted(entries[file].elements()) for file in sorted(entries)}
         text = json.dumps(
             {"format": FORMAT, "version": VERSION, "files": listed}, indent=1, ensure_ascii=False

@@ -79,9 +79,8 @@ def _insert(text: str, offset: int, lines: list[str], indent: str) -> Splice:
     """On lines of their own if the line ends at `offset`, or else within the line."""
     if rest := _REST_OF_LINE.match(text, offset):
         return (rest.end(), rest.end()), "".join(_newline(text) + indent + line for line in lines)
-    return (offset, offset), "".join(" " + line.strip() for line in lines) + " " * (
-        not text[offset].isspace()
-    )
+    gap = "" if text[offset].isspace() else " "
+    return (offset, offset), "".join(" " + line.strip() for line in lines) + gap
 
 
 def _indent(text: str, offset: int) -> str:

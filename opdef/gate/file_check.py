@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from opdef.gate import portable, rules
 from opdef.gate.findings import Finding
-from opdef.gate.rules import Edit, Problem, Respell
+from opdef.gate.rules import Edit, MakePortable, Problem
 from opdef.registry.facts import Facts
 from opdef.registry.folders import Neighbours
 from opdef.registry.opdef_file import MAX_BYTES, SUFFIX, Entry, Listing, parse_opdef
@@ -53,10 +53,10 @@ class FileCheck:
     def mended(self, edits: list[Edit]) -> bytes:
         from opdef.gate.edits import apply_edits
 
-        structural = [edit for edit in edits if not isinstance(edit, Respell)]
+        structural = [edit for edit in edits if not isinstance(edit, MakePortable)]
         text = apply_edits(self._text, structural) if structural else self._text
         if len(structural) < len(edits):
-            return portable.respelt(text).encode()
+            return portable.made_portable(text).encode()
         return codecs.BOM_UTF8 * self._has_mark() + text.encode()
 
     def _has_mark(self) -> bool:
@@ -67,9 +67,9 @@ class FileCheck:
         listing = self.listing = parse_opdef(self._text, self.path)
         self.type = listing.type or self.type
         if self.path.name != self.type + SUFFIX:
-            remedy = f"rename it to {self.type}{SUFFIX}" + ", or correct the type" * (
-                self.path.stem != self.type
-            )
+            remedy = f"rename it to {self.type}{SUFFIX}"
+            if self.path.stem != self.type:
+                remedy += ", or correct the type"
             yield Problem(
                 "file-name", f"the file is named {self.path.name} but defines {self.type!r}; {remedy}"
             )

@@ -1,4 +1,4 @@
-"""What the gate reports."""
+"""The gate's rules by name, and the record of one finding."""
 
 from typing import Literal, NamedTuple
 

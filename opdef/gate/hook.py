@@ -1,4 +1,4 @@
-"""`--changed`: what to check after a commit, most of whose files have nothing to do with OpDefs."""
+"""`--changed`: choosing what to check from the files that a commit touches."""
 
 import os
 import re

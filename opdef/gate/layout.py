@@ -1,4 +1,4 @@
-"""Where things stand in a Paddle checkout, and in a git repository."""
+"""Finding files in a Paddle checkout, and paths within a git repository."""
 
 import os
 from collections.abc import Iterable

@@ -1,11 +1,13 @@
-"""Text that Python's protobuf reads but Paddle does not. Paddle pastes each file into a C++ raw string, and
-reads that with C++ protobuf."""
+"""Finding and mending text that Python's protobuf reads but Paddle does not.
+
+Paddle pastes each file into a C++ raw string, and reads that with C++ protobuf.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 
-from opdef.gate.rules import Problem, Respell
+from opdef.gate.rules import MakePortable, Problem
 from opdef.registry import PADDLE
 from opdef.registry.opdef_file import TOKEN
 from opdef.registry.schema import History
@@ -38,10 +40,10 @@ def check_text(text: str, has_mark: bool, op: History) -> Iterator[Problem]:
                 )
                 causes.setdefault(cause, piece.start() + piece[0].index(')"'))
     for cause, offset in causes.items():
-        yield Problem("unportable-text", cause, at=offset, edit=Respell())
+        yield Problem("unportable-text", cause, at=offset, edit=MakePortable())
 
 
-def respelt(text: str) -> str:
+def made_portable(text: str) -> str:
     def plain(piece: re.Match[str]) -> str:
         return " " if piece["space"] else piece[0].replace(')"', ') "') if piece[0][0] == "#" else piece[0]
 

@@ -1,4 +1,4 @@
-"""OpDef text in the spec's layout."""
+"""Writing the text of an OpDef file."""
 
 import json
 from collections.abc import Iterable
@@ -17,13 +17,13 @@ def item_lines(item: Item, indent: str = "  ") -> list[str]:
     return [f"{item.kind} {{", *(indent + field for field in fields), "}"]
 
 
-def section_lines(name: str, items: Iterable[Item], indent: str = "  ") -> list[str]:
+def section_lines(name: str, items: Iterable[Item]) -> list[str]:
     ordered = sorted(items, key=lambda item: KINDS.index(item.kind))
-    return [f"{name} {{", *(indent + line for item in ordered for line in item_lines(item, indent)), "}"]
+    return [f"{name} {{", *(f"  {line}" for item in ordered for line in item_lines(item)), "}"]
 
 
 def base_file(op: History) -> str:
-    """The spec's unclassified form: every item in def, and empty blocks in extra to move items into."""
+    """The unclassified form: every item in def, and empty blocks in extra to move items into."""
     lines = [
         f"type: {quote(op.type)}",
         "",

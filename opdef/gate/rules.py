@@ -24,11 +24,11 @@ class Add(NamedTuple):
     item: Item | None  # None asks only for the section
 
 
-class Respell:
+class MakePortable:
     """Replace the text that C++ protobuf cannot read."""
 
 
-Edit = Remove | Retype | Add | Respell
+Edit = Remove | Retype | Add | MakePortable
 
 
 class Problem(NamedTuple):

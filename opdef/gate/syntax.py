@@ -1,4 +1,4 @@
-"""Where each field of a valid text-format file stands. Only files with findings are walked."""
+"""The position of each field in an OpDef file, for placing findings and edits."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How a node breaks its OpDef."""
+"""Checking a node against its OpDef: unknown or missing items, wrong types and illegal values."""
 
 import reprlib
 from collections.abc import Callable, Iterator
@@ -88,9 +88,8 @@ def _slots(node: Node, op: Op, schema: Schema) -> Iterator[Violation]:
             if name.startswith("@"):  # the IR's own record of a variable that the op uses implicitly
                 continue
             if item is None:
-                if not (kind == "inputs" and ("attrs", name) in schema.items) and not _beyond_schema(
-                    op, kind, name
-                ):
+                is_run_time_attribute = kind == "inputs" and ("attrs", name) in schema.items
+                if not is_run_time_attribute and not _beyond_schema(op, kind, name):
                     yield _unknown(node, op, schema, kind, name)
             elif len(values) > 1 and not item.variadic:
                 yield Violation(

@@ -1,4 +1,4 @@
-"""Choosing the dialect that reads or writes a path."""
+"""`load` and `save`, which choose the dialect that reads or writes a path."""
 
 import os
 from collections.abc import Iterator

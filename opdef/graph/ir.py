@@ -167,6 +167,17 @@ class Node:
     def output_values(self) -> list[Value]:
         return [value for values in self.outputs.values() for value in values]
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether nothing reads its outputs. A pinned one counts as read, since the next run may read it."""
+        return not any(value.users or value.pinned for value in self.output_values)
+
+    def rewired(self, inputs: Slots, outputs: Slots, blocks: dict[str, Graph] | None = None) -> Node:
+        """A copy with other values and blocks, which is in no graph yet."""
+        twin = Node(self.domain, self.type, inputs, outputs, dict(self.attrs), blocks=blocks)
+        twin.name, twin.version, twin.origin = self.name, self.version, self.origin
+        return twin
+
     def __repr__(self) -> str:
         return f"<Node {self.type} {self.label!r}>"
 
@@ -229,11 +240,19 @@ class Graph:
             for node in graph:
                 yield from node.output_values
 
+    def all_weights(self) -> Iterator[Value]:
+        """The stored tensors of this graph and every nested one."""
+        return (value for graph in self.graphs() for value in graph.weights)
+
+    def users(self) -> list[Node]:
+        """Every node that can use a value here: those of `walk`, and the `result` of each graph."""
+        return [*self.walk(), *(graph.result for graph in self.graphs())]
+
     def captures(self) -> list[Value]:
         """The outer values that this graph uses."""
         defined = set(self.values())
-        users = [*self.walk(), *(graph.result for graph in self.graphs())]
-        return list({value: None for user in users for value in user.input_values if value not in defined})
+        used = (value for user in self.users() for value in user.input_values)
+        return list({value: None for value in used if value not in defined})
 
     def add(self, node: Node, before: Node | None = None) -> Node:
         """Insert a node, by default at the end, and link it to its values."""
@@ -251,11 +270,8 @@ class Graph:
     def remove(self, node: Node) -> list[Value]:
         """Unlink a node, with its nested graphs. Returns the values that lost a user."""
         node.previous.next, node.next.previous = node.next, node.previous
-        users = [node]
-        for block in node.blocks.values():
-            users += [*block.walk(), *(graph.result for graph in block.graphs())]
         released = []
-        for user in users:
+        for user in [node, *(user for block in node.blocks.values() for user in block.users())]:
             for value in user.input_values:
                 value.users.pop(user, None)
                 released.append(value)
@@ -279,9 +295,7 @@ class Graph:
             inputs = {slot: tuple([twins.get(v, v) for v in values]) for slot, values in node.inputs.items()}
             blocks = {name: block._copy(twins) for name, block in node.blocks.items()}
             outputs = {slot: tuple(map(define, values)) for slot, values in node.outputs.items()}
-            twin = Node(node.domain, node.type, inputs, outputs, dict(node.attrs), blocks=blocks)
-            twin.name, twin.version, twin.origin = node.name, node.version, node.origin
-            graph.add(twin)
+            graph.add(node.rewired(inputs, outputs, blocks))
         graph.outputs = [twins.get(value, value) for value in self.outputs]
         return graph
 

@@ -41,6 +41,11 @@ class MetaTensor:
         sizes = [dim for dim in self.shape or () if isinstance(dim, int)]
         return math.prod(sizes) if len(sizes) == self.rank else None
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it takes in memory, or 0 if its size or dtype is unknown."""
+        return 0 if self.dtype is None else (self.size or 0) * self.dtype.itemsize
+
     def conflicts(self, other: "MetaTensor") -> bool:
         """Whether no tensor could fit both."""
         if self.dtype is not None and other.dtype is not None and self.dtype != other.dtype:

@@ -1,4 +1,4 @@
-"""Where a change of rounding can change a result by far more than rounding."""
+"""Finding ops, such as Floor or a division, that turn a change of rounding into a large error."""
 
 from collections import defaultdict
 

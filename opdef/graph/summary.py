@@ -1,4 +1,4 @@
-"""What a model holds, in numbers."""
+"""The sizes of a model's stored tensors and files."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,13 +46,13 @@ def file_bytes(model: Model) -> int | None:
 
 def _tensors(model: Model) -> Iterator[tuple[MetaTensor, int]]:
     for part in (model, *model.functions.values()):
-        for value in (value for graph in part.graph.graphs() for value in graph.weights):
+        for value in part.graph.all_weights():
             meta = value.meta
             if value.weight is not None:
                 # An input that has a default may be declared with dynamic sizes.
                 yield MetaTensor.of(value.weight.array) if meta.size is None else meta, value.weight.nbytes
             elif meta.dtype is not None:
-                yield meta, (meta.size or 0) * meta.dtype.itemsize
+                yield meta, meta.nbytes
     for node in model.all_nodes():
         for attribute in node.attrs.values():
             if isinstance(attribute, np.ndarray):

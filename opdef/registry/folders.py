@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,20 @@ _VAGUE_SUFFIX = re.compile(r"(?i)^[^.]+$|\.(te?xt|p\w?|pb\w+|proto)$|\.pbtxt\.")
 _TYPE_FIELD = re.compile(rb"""(?m)^\W*type\s*:\s*["']""")
 
 
-def opdef_files(folder: Path) -> list[Path]:
-    """The OpDef files in and below a folder, misnamed ones included. Hidden folders are left out."""
+def walk_files(folder: Path) -> Iterator[Path]:
+    """The files in and below a folder, in the order of their names. Hidden folders are left out."""
 
     def refuse(error: OSError) -> None:
         raise FileError(Path(error.filename), f"cannot read: {error.strerror}")
 
-    found = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        base = Path(parent)
-        found += [base / name for name in sorted(names) if name.endswith(SUFFIX) or _near_miss(base, name)]
-    return found
+        yield from map(Path(parent).joinpath, sorted(names))
+
+
+def opdef_files(folder: Path) -> list[Path]:
+    """The OpDef files in and below a folder, misnamed ones included."""
+    return [path for path in walk_files(folder) if path.name.endswith(SUFFIX) or _is_misnamed(path)]
 
 
 def files_in(path: Path) -> list[Path]:
@@ -52,14 +54,14 @@ def facts_beside(paths: Iterable[Path]) -> list[dict[str, Any]]:
     return [read_facts(folder / FACTS_FILE) for folder in folders if (folder / FACTS_FILE).exists()]
 
 
-def _near_miss(folder: Path, name: str) -> bool:
-    if _NEAR_SUFFIX.search(name):
+def _is_misnamed(path: Path) -> bool:
+    if _NEAR_SUFFIX.search(path.name):
         return True
-    is_backup = (folder / (name.partition(".")[0] + SUFFIX)).exists()
-    if is_backup or not _VAGUE_SUFFIX.search(name) or not (folder / name).is_file():
+    is_backup = path.with_name(path.name.partition(".")[0] + SUFFIX).exists()
+    if is_backup or not _VAGUE_SUFFIX.search(path.name) or not path.is_file():
         return False
     try:
-        with (folder / name).open("rb") as stream:
+        with path.open("rb") as stream:
             return _TYPE_FIELD.search(stream.read(4096)) is not None
     except OSError:
         return False

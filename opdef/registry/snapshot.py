@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from opdef.proto.op_def_pb2 import OpDef
+from opdef.registry.op import ONNX
 from opdef.registry.schema import KINDS, History, Item, Kind, Schema
-from opdef.registry.text import FileError, did_you_mean, read_json
+from opdef.registry.text import FileError, did_you_mean, field, read_json
 
 FORMAT, VERSION = "opdef-snapshot", 1
 MAX_BYTES = 64 << 20
@@ -20,11 +21,8 @@ _FLAGS = ("optional", "variadic", "extra")
 _ITEM_FIELDS = frozenset({"name", "type", "default", "dtypes", *_FLAGS})
 _SCHEMA_FIELDS = frozenset({"since", "deprecated", "hints", *KINDS})
 _OP_FIELDS = frozenset({"domain", "type", "newest", "schemas"})
-_JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
 # An op's type becomes a file name.
 _OP_TYPE = re.compile(r"\w[\w.@+-]{0,199}")
-
-T = TypeVar("T")
 
 
 class Snapshot:
@@ -65,10 +63,10 @@ class Snapshot:
         document = read_json(path, MAX_BYTES, "snapshot", VERSION, "`opdef snapshot` writes one")
         where = "the top level"
         try:
-            snapshot = cls(_field(document, "source", str, path.name))
-            for index, op in enumerate(_field(document, "ops", list)):
+            snapshot = cls(field(document, "source", str, path.name))
+            for index, op in enumerate(field(document, "ops", list)):
                 where = f"ops[{index}]"
-                name = _field(op, "domain", str) or "ai.onnx", _field(op, "type", str)
+                name = field(op, "domain", str) or ONNX, field(op, "type", str)
                 where += f" ({name[1][:200]})"
                 if name in snapshot._ops:
                     raise ValueError("the op is listed twice")
@@ -84,15 +82,6 @@ class Snapshot:
         return f'{head}, "ops": [\n{lines}\n]}}\n'.encode()
 
 
-def _field(record: Any, name: str, expected: type[T], default: T | None = None) -> T:
-    if type(record) is not dict:
-        raise ValueError(f'expected an object with "{name}", found {record!r:.40}')
-    value = record.get(name, default)
-    if type(value) is not expected:
-        raise ValueError(f'"{name}" must be {_JSON_NAMES[expected]}, but is {value!r:.40}')
-    return value
-
-
 def _only(record: dict[str, Any], known: frozenset[str]) -> None:
     if not known.issuperset(record):
         name = min(record.keys() - known)
@@ -103,27 +92,27 @@ def _decode_op(op: dict[str, Any]) -> History:
     _only(op, _OP_FIELDS)
     if not _OP_TYPE.fullmatch(op["type"]):
         raise ValueError("an op's type is up to 200 letters, digits and _.@+-")
-    schemas = sorted(map(_decode_schema, _field(op, "schemas", list)), key=lambda schema: schema.since)
+    schemas = sorted(map(_decode_schema, field(op, "schemas", list)), key=lambda schema: schema.since)
     if not schemas:
         raise ValueError('"schemas" is empty')
-    newest = _field(op, "newest", int, schemas[-1].since)
-    return History(op["domain"] or "ai.onnx", op["type"], tuple(schemas), newest)
+    newest = field(op, "newest", int, schemas[-1].since)
+    return History(op["domain"] or ONNX, op["type"], tuple(schemas), newest)
 
 
 def _decode_schema(schema: Any) -> Schema:
-    since = _field(schema, "since", int, 0)
+    since = field(schema, "since", int, 0)
     _only(schema, _SCHEMA_FIELDS)
-    items = [_decode_item(kind, item) for kind in KINDS for item in _field(schema, kind, list, [])]
+    items = [_decode_item(kind, item) for kind in KINDS for item in field(schema, kind, list, [])]
     by_key = {(item.kind, item.name): item for item in items}
     if len(by_key) < len(items):
         twice = next(item for item in items if by_key[item.key] is not item)
         raise ValueError(f"{twice.name!r:.40} is listed twice in {twice.kind}")
-    hints = {name: _plain(value) for name, value in _field(schema, "hints", dict, {}).items()}
-    return Schema(since, by_key, hints, _field(schema, "deprecated", bool, False))
+    hints = {name: _plain(value) for name, value in field(schema, "hints", dict, {}).items()}
+    return Schema(since, by_key, hints, field(schema, "deprecated", bool, False))
 
 
 def _decode_item(kind: Kind, item: Any) -> Item:
-    name = _field(item, "name", str)
+    name = field(item, "name", str)
     if not name or not name.isprintable():
         raise ValueError(f"{name!r:.40} is not a usable name")
     if len(item) == 1 and kind != "attrs":
@@ -131,15 +120,15 @@ def _decode_item(kind: Kind, item: Any) -> Item:
     _only(item, _ITEM_FIELDS)
     attr_type, default = "", None
     if kind == "attrs":
-        attr_type, default = _field(item, "type", str), _plain(item.get("default"))
+        attr_type, default = field(item, "type", str), _plain(item.get("default"))
         if attr_type not in ATTR_TYPES:
             raise ValueError(
                 f"{attr_type!r:.40} is not an attribute type{did_you_mean(attr_type, ATTR_TYPES)}"
             )
         if default is not None and not _suits(default, attr_type):
             raise ValueError(f"{name!r:.40} is {attr_type}, so its default cannot be {default!r:.40}")
-    optional, variadic, extra = [flag in item and _field(item, flag, bool) for flag in _FLAGS]
-    dtypes = tuple(_field(item, "dtypes", str).split()) if "dtypes" in item else ()
+    optional, variadic, extra = [flag in item and field(item, flag, bool) for flag in _FLAGS]
+    dtypes = tuple(field(item, "dtypes", str).split()) if "dtypes" in item else ()
     return Item(kind, name, attr_type, optional or default is not None, variadic, extra, default, dtypes)
 
 

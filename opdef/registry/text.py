@@ -6,11 +6,14 @@ import tomllib
 from bisect import bisect_right
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opdef.errors import InputError
 
 MAX_TOML_BYTES = 1 << 20
+_JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
+
+T = TypeVar("T")
 
 
 class FileError(InputError):
@@ -52,20 +55,15 @@ class Lines:
         return line, offset - self._starts[line - 1] + 1
 
 
-def closest(name: str, known: Iterable[str], count: int = 1) -> list[str]:
-    """The known names that `name` may be a misspelling of, best first."""
+def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
+    """The end of a message that suggests the closest known names, or nothing if none is close."""
     import difflib
 
-    spellings: dict[str, list[str]] = {}
+    by_lower_case: dict[str, list[str]] = {}
     for other in known:
-        spellings.setdefault(other.lower(), []).append(other)
-    matches = difflib.get_close_matches(name[:200].lower(), spellings, count, cutoff=0.7)
-    return [other for match in matches for other in spellings[match]][:count]
-
-
-def did_you_mean(name: str, known: Iterable[str], count: int = 1) -> str:
-    """The end of a message, or nothing if no known name is close."""
-    matches = closest(name, known, count)
+        by_lower_case.setdefault(other.lower(), []).append(other)
+    close = difflib.get_close_matches(name[:200].lower(), by_lower_case, count, cutoff=0.7)
+    matches = [other for match in close for other in by_lower_case[match]][:count]
     return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
 
 
@@ -87,6 +85,17 @@ def read_json(path: Path, limit: int, kind: str, version: int, origin: str) -> d
     if (found := document.get("version")) != version:
         raise FileError(path, f"{kind} version {found!r:.40} is unknown; this opdef reads version {version}")
     return document
+
+
+def field(record: Any, key: str, expected: type[T], default: T | None = None) -> T:
+    """A field of an untrusted JSON object, which must have exactly this type."""
+    if type(record) is not dict:
+        raise InputError(f'expected an object with "{key}", found {record!r:.40}')
+    value = record.get(key, default)
+    if type(value) is not expected:
+        found = f"is {value!r:.40}" if key in record else "is absent"
+        raise InputError(f'"{key}" must be {_JSON_NAMES[expected]}, but {found}')
+    return value
 
 
 def read_toml(path: Path) -> dict[str, Any]:

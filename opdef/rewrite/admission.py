@@ -1,4 +1,4 @@
-"""What every guard demands, whatever it says: that the registry understands the whole node."""
+"""The checks that every guard makes first: the node must keep to its OpDef, at a known version."""
 
 from collections.abc import Iterator
 

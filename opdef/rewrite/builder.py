@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from opdef.errors import OpdefError
+from opdef.errors import InputError, OpdefError
 from opdef.graph import MetaTensor, Node, Value, Weight
 from opdef.graph.dialect import dialect_of, dialect_of_domain
 from opdef.graph.ir import Slots
@@ -187,7 +187,7 @@ class Builder:
             raise Refuse(f"the new {node.type} would break its OpDef: {reason.cause}")
         try:
             metas = infer_node(node, self._model)
-        except ValueError as error:
+        except InputError as error:
             raise Refuse(f"the new {node.type} would be ill-formed: {error}") from None
         for value, meta in zip(node.output_values, metas, strict=True):
             value.meta = meta

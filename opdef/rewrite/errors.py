@@ -1,4 +1,4 @@
-"""How a pass goes wrong, and how it declines."""
+"""The errors of a faulty pass, and `Refuse`, with which a rule declines a match."""
 
 from opdef.errors import OpdefError
 

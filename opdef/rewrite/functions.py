@@ -1,4 +1,4 @@
-"""The bodies of a model's local functions, each with what all of its calls agree on."""
+"""The bodies of a model's local functions, with the input types that all of their calls agree on."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -13,13 +13,12 @@ from opdef.graph.conformance import is_random
 from opdef.graph.dialect import dialect_of_domain
 from opdef.graph.meta import Array
 from opdef.registry import KINDS, Item, Key, Kind, Op, Registry, current_registry
+from opdef.registry.schema import NOUNS
 from opdef.rewrite.admission import is_pure, objections
 from opdef.rewrite.constraints import ANY, KEPT, Bindings, Constraint, Context
 from opdef.rewrite.errors import GuardError
 from opdef.rewrite.verdict import Reason, Verdict
 from opdef.rewrite.view import NodeView, resolve, resolve_operand
-
-_NOUNS = {"inputs": "input", "outputs": "output", "attrs": "attribute"}
 
 
 class Guard:
@@ -44,7 +43,7 @@ class Guard:
         """Raise GuardError, naming each def item of the current registry that the guard leaves out."""
         registry = current_registry()
         if self._complete_in is not registry and (missing := self.missing(registry)):
-            items = ", ".join(f"{_NOUNS[kind]} {name} of {op}" for op, kind, name in missing)
+            items = ", ".join(f"{NOUNS[kind]} {name} of {op}" for op, kind, name in missing)
             raise GuardError(f"the guard does not answer for these def items: {items}")
         self._complete_in = registry
 
@@ -120,7 +119,7 @@ class OpCompat(Guard):
             items = filter(None, (_resolve(op, one, key) for key in self.constraints for one in versions))
             answered = {spelling for item in items for spelling in op.spellings(item.key)}
             missing += [
-                (op.type, *key) for key in op.def_items if key not in answered and self._sees(op, key)
+                (op.type, *key) for key in op.def_items if key not in answered and self._must_answer(op, key)
             ]
         return missing
 
@@ -175,7 +174,7 @@ class OpCompat(Guard):
             )
         return self._plans[op, version]
 
-    def _sees(self, op: Op, key: Key) -> bool:
+    def _must_answer(self, op: Op, key: Key) -> bool:
         """False for an item that the op lost before `since`."""
         ends = [schema.since for schema in op.schemas[1:]] + [float("inf")]
         lived = [end for schema, end in zip(op.schemas, ends, strict=True) if key in schema.items]
@@ -197,7 +196,7 @@ class OpCompat(Guard):
         if not any(_resolve(op, None, key) for op in self.ops):
             names = {name for op in self.ops for _, name in (*op.def_items, *op.extra_items)}
             hint = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key[1], names, 1))
-            raise GuardError(f"{self} has no {_NOUNS[key[0]]} {key[1]!r}{hint}")
+            raise GuardError(f"{self} has no {NOUNS[key[0]]} {key[1]!r}{hint}")
 
 
 @dataclass(frozen=True)

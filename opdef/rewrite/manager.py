@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opdef.errors import OpdefError
+from opdef.errors import InputError, OpdefError
 from opdef.graph import Graph, MetaTensor, Model, Node, Value
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import user_text
@@ -88,9 +88,9 @@ def apply_passes(
     for _, rule in rules:
         rule.check()
     model = model.copy()
-    if not rules:
-        return Outcome(model, [], [])
     outcome = Outcome(model, [], [])
+    if not rules:
+        return outcome
 
     def rewrite(part: Model, inputs: Mapping[Value, MetaTensor]) -> None:
         """Rewrite the main graph or a function's body, taking its inputs to be of these types meanwhile."""
@@ -220,7 +220,7 @@ class _Manager:
             return
         try:
             metas = infer_node(node, self.model)
-        except ValueError:
+        except InputError:
             return  # a branch that never runs may be ill-formed
         for value, meta in zip(outputs, metas, strict=True):
             if not meta.conflicts(value.meta) and (better := meta.refined(value.meta)) != value.meta:

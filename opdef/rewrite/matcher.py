@@ -1,4 +1,4 @@
-"""Laying a rule's pattern on a node, and judging what it covers."""
+"""A match of a rule's pattern, and the check of it against the rule's guards and `Where` conditions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a sweep stands: which values a rewrite may use there, and which names are taken."""
+"""The state of a sweep: which values a rewrite may use at the current node, and which names are taken."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Scope:
                 producer = value.producer
                 if producer is None:
                     self.release(value)
-                elif producer not in doomed and is_dead(producer) and is_pure(producer):
+                elif producer not in doomed and producer.is_unused and is_pure(producer):
                     doomed.add(producer)
                     erased.append(producer)
         return erased
@@ -91,8 +91,3 @@ class Scope:
         for scope in self.chain():
             scope.graph.weights.pop(value, None)
         value.weight = None
-
-
-def is_dead(node: Node) -> bool:
-    """A pinned output can outlive the run, in a variable that the next run reads."""
-    return not any(value.users or value.pinned for value in node.output_values)

@@ -1,4 +1,4 @@
-"""Patterns with several roots: finding the other roots, and bringing what they read ahead of the first."""
+"""Patterns with several roots: finding the other roots, and moving their operands before the first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

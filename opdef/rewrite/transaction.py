@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from opdef.errors import InputError
 from opdef.graph import MetaTensor, Node, Value
 from opdef.graph.dialect import dialect_of
 from opdef.infermeta import infer_node
@@ -127,7 +128,7 @@ def _check_replacements(roots: list[Node], pairs: Mapping[Value, Value], new: Bu
 def _inferred(output: Value, node: Node, scope: Scope) -> MetaTensor:
     try:
         return infer_node(node, scope.workspace.model)[node.output_values.index(output)]
-    except ValueError as error:
+    except InputError as error:
         raise Refuse(f"it is ill-formed: {error}") from None
 
 
@@ -224,10 +225,10 @@ def _discard_unused(new: Builder, scope: Scope) -> None:
     """Take out what the rule made but nothing uses, which after a refusal is all of it."""
     used = []
     for node in reversed(new.nodes):
-        if any(value.users or value.pinned for value in node.output_values):
-            used.append(node)
-        else:
+        if node.is_unused:
             scope.graph.remove(node)
+        else:
+            used.append(node)
     new.nodes = used[::-1]
     for value in new.values:
         scope.release(value)

@@ -1,4 +1,4 @@
-"""Why a guard said no."""
+"""The result of judging a node against a guard, with the reasons for a refusal."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Reading a node's items in one way, whichever kind and name its version gives them."""
+"""Reading a node's items by name, whether its version holds them as inputs or as attributes."""
 
 from functools import lru_cache
 from typing import Any

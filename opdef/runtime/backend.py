@@ -1,4 +1,7 @@
-"""A model that an engine has loaded, in this process or in a child. A child imports little besides this."""
+"""The interface of a loaded model, and the object that holds such models in a sandbox.
+
+A child process imports this module as it starts, so it must stay light.
+"""
 
 import math
 import os

@@ -26,8 +26,7 @@ def evaluate_nodes(
     They run together, so float16 values between them are as exact as in a run of the whole model.
     Raises Aborted if that crashes, or takes too much memory or more than about `seconds` of CPU time.
     """
-    metas = [value.meta for node in nodes for value in (*reads(node), *node.output_values)]
-    size = sum((meta.size or 0) * meta.dtype.itemsize for meta in metas if meta.dtype is not None)
+    size = sum(value.meta.nbytes for node in nodes for value in (*reads(node), *node.output_values))
     engine = find_engine(
         dialect_of(model),
         isolated=True,

@@ -50,4 +50,5 @@ class InContext:
 
 
 def _bundled() -> Registry:
+    """An empty context is outside every `use_registry`."""
     return Context().run(current_registry)

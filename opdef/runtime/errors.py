@@ -1,4 +1,4 @@
-"""The ways in which a run can end without a verdict on the model."""
+"""The errors of a run that crashed or hit a limit, which say nothing about the model's validity."""
 
 import signal
 from typing import Any, Literal

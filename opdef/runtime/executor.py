@@ -79,10 +79,7 @@ class Executor:
 
 class OpdefEngine(Engine):
     name = "opdef"
-
-    @property
-    def executor(self) -> type[Executor]:
-        return Executor
+    executor: ClassVar[type[Executor]] = Executor
 
     def _load(self, model: Model, file: Path | None, values: tuple[str, ...], max_iterations: int) -> Session:
         opener: Opener = partial(

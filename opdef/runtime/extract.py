@@ -11,15 +11,14 @@ from opdef.graph.meta import MetaTensor
 def extract(
     model: Model,
     nodes: Iterable[Node],
-    outputs: Sequence[Value] | None = None,
+    outputs: Sequence[Value],
     inputs: Mapping[Value, MetaTensor] | None = None,
 ) -> Model:
     """These nodes, from any graph of the model and in running order, as a model. Values keep their names.
 
-    `outputs` are by default the values that other nodes read. `inputs` gives the shape and dtype of some
-    inputs, and may free a constant. Other constants stay weights, and all else that is read becomes an input.
+    `inputs` gives the shape and dtype of some inputs, and may turn a constant into one. Other constants stay
+    weights, and any other value that the nodes read becomes an input.
     """
-    nodes = list(nodes)
     twins = {value: _input(value, meta) for value, meta in (inputs or {}).items()}
     graph = Graph(twins.values())
 
@@ -42,11 +41,9 @@ def extract(
             slot: tuple(Value(value.name, _any_size(value.meta)) for value in values)
             for slot, values in node.outputs.items()
         }
-        twin = Node(node.domain, node.type, operands, results, dict(node.attrs), blocks=blocks)
-        twin.name, twin.version, twin.origin = node.name, node.version, node.origin
-        for value, result in zip(node.output_values, graph.add(twin).output_values, strict=True):
-            twins[value] = result
-    graph.outputs = [declare(value) for value in (_read_outside(nodes) if outputs is None else outputs)]
+        twin = graph.add(node.rewired(operands, results, blocks))
+        twins.update(zip(node.output_values, twin.output_values, strict=True))
+    graph.outputs = [declare(value) for value in outputs]
     return replace(model, graph=graph, output_names=[value.name for value in graph.outputs], path=None)
 
 
@@ -77,11 +74,3 @@ def _input(value: Value, meta: MetaTensor) -> Value:
 
 def _any_size(meta: MetaTensor) -> MetaTensor:
     return MetaTensor(None if meta.rank is None else (None,) * meta.rank, meta.dtype)
-
-
-def _read_outside(nodes: list[Node]) -> list[Value]:
-    inside = set(nodes)
-    for node in nodes:
-        for block in node.blocks.values():
-            inside.update(block.walk(), (graph.result for graph in block.graphs()))
-    return [value for node in nodes for value in node.output_values if not inside.issuperset(value.users)]

@@ -1,4 +1,4 @@
-"""Reading an engine's log, which is the only account of the passes that it ran."""
+"""Capturing what native code prints. An engine's log is the only record of the passes that it ran."""
 
 import os
 import sys

@@ -1,7 +1,6 @@
 """Running and timing a model in one call."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,13 +42,11 @@ def run(
     options = (device, max_iterations, values, engine, provider)
     state = [options, current_registry(), registered_kernels(), *_contents(model)]
     earlier, session = _LAST.get(model, (None, None))
-    with suppress(ValueError):  # two different arrays, as attributes, have no truth value for ==
-        if session is not None and earlier == state:
-            return session.run(inputs or {})
-    chosen = choose_engine(model, name=engine, device=device, provider=provider, timeout=float("inf"))
-    # The session gets a twin of the Model object, or it would keep its own key alive.
-    session = chosen.load(replace(model), values=values, max_iterations=max_iterations)
-    _LAST[model] = state, session
+    if session is None or not _is_same(earlier, state):
+        chosen = choose_engine(model, name=engine, device=device, provider=provider, timeout=float("inf"))
+        # The session gets a twin of the Model object, or it would keep its own key alive.
+        session = chosen.load(replace(model), values=values, max_iterations=max_iterations)
+        _LAST[model] = state, session
     return session.run(inputs or {})
 
 
@@ -85,7 +82,15 @@ def has_kernel(node: Node, model: Model) -> bool | None:
         return None
 
 
+def _is_same(earlier: object, state: object) -> bool:
+    try:
+        return earlier == state
+    except ValueError:  # two different arrays, as attributes, have no truth value for ==
+        return False
+
+
 def _contents(model: Model) -> list[object]:
+    """All that an edit of the model could change."""
     contents: list[object] = [model.path, model.origin, dict(model.versions), *model.output_names]
     for graph in model.graph.graphs():
         contents += [(value, value.name, value.meta) for value in graph.inputs]

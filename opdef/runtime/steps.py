@@ -1,4 +1,4 @@
-"""One node, ready to run: InferMeta, then the kernel."""
+"""One node bound to its kernel. A call infers the shapes of the outputs, and then runs the kernel."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,8 +35,7 @@ def refusals(node: Node, op: Op, kernel: Kernel) -> list[str]:
     for name, supported in kernel.only:
         if name in node.inputs:
             found.append(f"input {name} is not supported")
-        elif node.attrs.get(name, _default(op, name, supported)) != supported:
-            value = node.attrs.get(name, _default(op, name, supported))
+        elif (value := node.attrs.get(name, _default(op, name, supported))) != supported:
             found.append(f"{name} is {value!r}, and only {supported!r} is supported")
     return found
 

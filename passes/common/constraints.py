@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdef.passes.common.layout import broadcasts_into
-from opdef.rewrite import Const, Constraint, Context, Satisfies, Trigger, Value
+from opdef.rewrite import FLOATS, Const, Constraint, Context, Satisfies, Trigger, Value
 
 # Folding constants together in 16 bits rounds enough to show in the result.
 WIDE = ("float32", "float64")
@@ -13,6 +13,7 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 # An op with a run-time operand here is another pattern, not a near miss.
 CONSTANT = Trigger(Const())
 SINGLE = Const() & Satisfies("a single number", lambda value: value.meta.size == 1)
+VECTOR = Const(rank=1, dtype=FLOATS)
 RANKED = Satisfies("a tensor of known rank", lambda x: isinstance(x, Value) and x.meta.rank is not None)
 ALONE = Trigger(Satisfies("one tensor", lambda values: isinstance(values, tuple) and len(values) == 1))
 

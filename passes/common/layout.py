@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opdef.infermeta.sizes import Size
+from opdef.rewrite import Match, Value
 
 # A symbolic size, or a dimension of a MetaTensor, where None is unknown.
 Dim = Size | str | None
@@ -89,9 +90,13 @@ def same_shape_given_size(a: Shape | None, b: Shape | None) -> bool:
         return not doubtful
     # The count fixes the last one, unless another dimension is 0.
     others = [x for x, y in zip(a, b, strict=True) if same_dim(x, y)]
-    return all(isinstance(x, int) and x > 0 for x in others) and not all(
-        isinstance(x, int) for x in doubtful[0]
-    )
+    is_never_empty = all(isinstance(x, int) and x > 0 for x in others)
+    return is_never_empty and not all(isinstance(x, int) for x in doubtful[0])
+
+
+def has_root_shape(m: Match, value: Value) -> bool:
+    """Whether a value with as many elements as the root's result also has its shape, in every run."""
+    return same_shape_given_size(m.sizes[value].shape, m.sizes[m.root.output()].shape)
 
 
 def reshape_target(
@@ -108,10 +113,10 @@ def reshape_target(
     for axis, dim in enumerate(result):
         if isinstance(dim, int) and dim > 0:
             target.append(dim)
+        elif source is not None and axis < len(source) and same_dim(source[axis], dim):
+            target.append(0)
         else:
-            target.append(
-                0 if source is not None and axis < len(source) and same_dim(source[axis], dim) else -1
-            )
+            target.append(-1)
     counts = Counter(target)
     if counts[-1] > 1 or (counts[-1] and counts[0] and (empty_runs or 0 in result)):
         return None

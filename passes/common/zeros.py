@@ -35,11 +35,10 @@ def _sign_is_unseen(root: Node) -> bool:
                 return False
             for output in user.output_values:
                 kind = "?" if output.meta.dtype is None else output.meta.dtype.kind
+                drops_sign = kind in "biu" and user.has("cast", "step", "picks", "reads_shape")
                 if kind == "f":
-                    reached += [output] * (output not in reached)
-                elif output.users and not (
-                    kind in "biu" and user.has("cast", "step", "picks", "reads_shape")
-                ):
+                    reached += [] if output in reached else [output]
+                elif output.users and not drops_sign:
                     return False  # it may hold the zero's text or bits
     return True
 

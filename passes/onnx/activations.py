@@ -7,7 +7,7 @@ import numpy as np
 
 from opdef.passes.common.constraints import INTEGERS, SINGLE, WIDE, BroadcastsInto
 from opdef.passes.common.zeros import zero_sign_is_unseen
-from opdef.passes.onnx.guards import binary, opset
+from opdef.passes.onnx.guards import binary, opset, power
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -95,7 +95,7 @@ _NO_LARGER = {
 }  # fmt: skip
 
 
-def _logits_are_tame(m: Match) -> bool:
+def _logits_are_bounded(m: Match) -> bool:
     """A mask or large weights make Softmax give 0, whose Log is -inf while LogSoftmax stays finite."""
     value = m[softmax].input("input")
     for _ in range(MAX_FOLLOWED):
@@ -112,7 +112,8 @@ def _logits_are_tame(m: Match) -> bool:
 @rule(
     OpCompat("Log", inputs={"input": softmax["output"]}, outputs={"output": ANY}),
     Where(
-        "the logits are bounded, or no larger than an input, so Softmax does not underflow", _logits_are_tame
+        "the logits are bounded, or no larger than an input, so Softmax does not underflow",
+        _logits_are_bounded,
     ),
     rounds=True,
 )
@@ -135,12 +136,7 @@ HALF, ONE = (SINGLE & OneOf(number) & BroadcastsInto("A") for number in (0.5, 1)
 erf = _unary(
     "Erf", binary("Div", x, _about(math.sqrt(2)))["C"] | binary("Mul", x, _about(math.sqrt(0.5)))["C"]
 )
-cube = (
-    OpCompat("Pow", inputs={"X": x, "Y": SINGLE & OneOf(3) & BroadcastsInto("X")}, outputs={"Z": PRIVATE})[
-        "Z"
-    ]
-    | binary("Mul", x, binary("Mul", x, x)["C"])["C"]
-)
+cube = power(x, 3)["Z"] | binary("Mul", x, binary("Mul", x, x)["C"])["C"]
 polynomial = binary("Add", x, binary("Mul", cube, _about(0.044715))["C"])
 tanh = _unary("Tanh", binary("Mul", polynomial["C"], _about(math.sqrt(2 / math.pi)))["C"])
 gate = binary("Add", erf["output"] | tanh["output"], ONE)["C"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from opdef.graph.meta import Array
 from opdef.passes.common.affine import Affine, narrow, scale_weights
-from opdef.passes.common.constraints import CONSTANT, WIDE
+from opdef.passes.common.constraints import CONSTANT, VECTOR, WIDE
 from opdef.passes.onnx.guards import WINDOW, binary, is_in_order, reshape
 from opdef.rewrite import (
     ABSENT,
@@ -28,7 +28,6 @@ from opdef.rewrite import (
     rule,
 )
 
-VECTOR = Const(rank=1, dtype=FLOATS)
 STATISTICS = ("scale", "B", "input_mean", "input_var")
 
 
@@ -50,7 +49,9 @@ def _shifting(x: Constraint) -> OpCompat:
     return binary(("Add", "Sub"), x, CONSTANT, ANY)
 
 
-def _after(bias: Array | None, root: NodeView, like: Array, rank: int, axis: int, channels: int) -> Affine:
+def _bias_then_root(
+    bias: Array | None, root: NodeView, like: Array, rank: int, axis: int, channels: int
+) -> Affine:
     """A layer's bias and then the root, as one map of its output channels. `like` has the layer's dtype."""
     if bias is not None and bias.shape[-1:] not in ((), (1,), (channels,)):
         raise Refuse("the layer's bias does not fit its channels")
@@ -79,28 +80,28 @@ any_conv = OpCompat(
 conv = any_conv.add_input("W", Const(rank=(3, 4, 5), dtype=WIDE))
 
 
-def _into_conv(layer: NodeView, root: NodeView, new: Builder) -> Value:
+def _fold_into_conv(layer: NodeView, root: NodeView, new: Builder) -> Value:
     weights = layer.const("W")
     axis, groups = (0, 1) if layer.type == "Conv" else (1, layer.attr("group"))
     channels = weights.shape[axis] * groups
-    whole = _after(layer.optional("B"), root, weights, weights.ndim, 1, channels)
+    whole = _bias_then_root(layer.optional("B"), root, weights, weights.ndim, 1, channels)
     scaled = scale_weights(new, layer.input("W"), whole.gain, axis, groups)
     return new.clone(layer, W=scaled, B=_bias(whole, weights, channels))
 
 
 @rule(_batch_norm(any_conv["Y"]), rounds=True)
 def fold_conv_bn(m: Match, new: Builder) -> Value:
-    return _into_conv(m[any_conv], m.root, new)
+    return _fold_into_conv(m[any_conv], m.root, new)
 
 
 @rule(_scaling(conv["Y"]), when=is_in_order, rounds=True)
 def fold_conv_mul(m: Match, new: Builder) -> Value:
-    return _into_conv(m[conv], m.root, new)
+    return _fold_into_conv(m[conv], m.root, new)
 
 
 @rule(_shifting(conv["Y"]), when=is_in_order, rounds=True)
 def fold_conv_add(m: Match, new: Builder) -> Value:
-    return _into_conv(m[conv], m.root, new)
+    return _fold_into_conv(m[conv], m.root, new)
 
 
 any_gemm = OpCompat(
@@ -118,11 +119,11 @@ def _rank(root: NodeView) -> int:
     return root.input("X" if root.type == "BatchNormalization" else "A").meta.rank or 1
 
 
-def _into_gemm(layer: NodeView, root: NodeView, new: Builder) -> Value:
+def _fold_into_gemm(layer: NodeView, root: NodeView, new: Builder) -> Value:
     weights, axis = layer.const("B"), 1 - layer.attr("transB")
     with np.errstate(all="ignore"):
         bias = layer.const("C").astype(np.float64) * layer.attr("beta") if layer.has("C") else None
-    whole = _after(bias, root, weights, _rank(root), -1, weights.shape[axis])
+    whole = _bias_then_root(bias, root, weights, _rank(root), -1, weights.shape[axis])
     scaled = scale_weights(new, layer.input("B"), whole.gain, axis)
     return new.clone(layer, B=scaled, C=_bias(whole, weights, weights.shape[axis]), beta=None)
 
@@ -135,24 +136,24 @@ def _keeps_columns(m: Match) -> bool:
 KEEPS_COLUMNS = Where("a Reshape between them leaves the columns as they are", _keeps_columns)
 
 
-def _through_reshape(m: Match, new: Builder) -> Value:
-    folded = _into_gemm(m[gemm], m.root, new)
+def _fold_through_reshape(m: Match, new: Builder) -> Value:
+    folded = _fold_into_gemm(m[gemm], m.root, new)
     return new.clone(m[regrouped], data=folded) if regrouped in m else folded
 
 
 @rule(_batch_norm(any_gemm["Y"]), rounds=True)
 def fold_gemm_bn(m: Match, new: Builder) -> Value:
-    return _into_gemm(m[any_gemm], m.root, new)
+    return _fold_into_gemm(m[any_gemm], m.root, new)
 
 
 @rule(_scaling(gemm["Y"] | regrouped["reshaped"]), KEEPS_COLUMNS, when=is_in_order, rounds=True)
 def fold_gemm_mul(m: Match, new: Builder) -> Value:
-    return _through_reshape(m, new)
+    return _fold_through_reshape(m, new)
 
 
 @rule(_shifting(gemm["Y"] | regrouped["reshaped"]), KEEPS_COLUMNS, when=is_in_order, rounds=True)
 def fold_gemm_add(m: Match, new: Builder) -> Value:
-    return _through_reshape(m, new)
+    return _fold_through_reshape(m, new)
 
 
 any_matmul = OpCompat(
@@ -161,9 +162,9 @@ any_matmul = OpCompat(
 matmul = any_matmul.add_input("B", CONSTANT & Const(rank=2, dtype=WIDE))
 
 
-def _into_matmul(layer: NodeView, root: NodeView, new: Builder) -> Value:
+def _fold_into_matmul(layer: NodeView, root: NodeView, new: Builder) -> Value:
     weights = layer.const("B")
-    whole = _after(None, root, weights, _rank(root), -1, weights.shape[1])
+    whole = _bias_then_root(None, root, weights, _rank(root), -1, weights.shape[1])
     scaled = scale_weights(new, layer.input("B"), whole.gain, 1)
     if (bias := _bias(whole, weights, weights.shape[1])) is None:
         return new.clone(layer, B=scaled)
@@ -172,39 +173,39 @@ def _into_matmul(layer: NodeView, root: NodeView, new: Builder) -> Value:
 
 @rule(_batch_norm(any_matmul["Y"]), rounds=True)
 def fold_matmul_bn(m: Match, new: Builder) -> Value:
-    return _into_matmul(m[any_matmul], m.root, new)
+    return _fold_into_matmul(m[any_matmul], m.root, new)
 
 
 @rule(_scaling(matmul["Y"]), when=is_in_order, rounds=True)
 def fold_matmul_mul(m: Match, new: Builder) -> Value:
-    return _into_matmul(m[matmul], m.root, new)
+    return _fold_into_matmul(m[matmul], m.root, new)
 
 
 norm = _batch_norm(Tensor(rank=(2, 3, 4, 5), dtype=WIDE), PRIVATE, Const(rank=1, dtype=WIDE))
 
 
-def _into_norm(layer: NodeView, root: NodeView, new: Builder) -> Value:
+def _fold_into_norm(layer: NodeView, root: NodeView, new: Builder) -> Value:
     bias = layer.const("B")
     if any(layer.const(name).size != bias.size for name in STATISTICS):
         raise Refuse("the first one's parameters differ in length")
-    whole = _after(bias, root, bias, layer.input("X").meta.rank or 1, 1, bias.size)
+    whole = _bias_then_root(bias, root, bias, layer.input("X").meta.rank or 1, 1, bias.size)
     scale = scale_weights(new, layer.input("scale"), whole.gain)
     return new.clone(layer, scale=scale, B=narrow(whole.offset, bias.dtype))
 
 
 @rule(_scaling(norm["Y"]), when=is_in_order, rounds=True)
 def fold_bn_mul(m: Match, new: Builder) -> Value:
-    return _into_norm(m[norm], m.root, new)
+    return _fold_into_norm(m[norm], m.root, new)
 
 
 @rule(_shifting(norm["Y"]), when=is_in_order, rounds=True)
 def fold_bn_add(m: Match, new: Builder) -> Value:
-    return _into_norm(m[norm], m.root, new)
+    return _fold_into_norm(m[norm], m.root, new)
 
 
 @rule(_batch_norm(norm["Y"]), rounds=True)
 def fold_bn_bn(m: Match, new: Builder) -> Value:
-    return _into_norm(m[norm], m.root, new)
+    return _fold_into_norm(m[norm], m.root, new)
 
 
 PASSES = (

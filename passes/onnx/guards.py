@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
+from opdef.passes.common.constraints import SINGLE, BroadcastsInto
 from opdef.registry import current_registry
 from opdef.rewrite import (
     ANY,
@@ -12,6 +13,7 @@ from opdef.rewrite import (
     Constraint,
     Match,
     NodeView,
+    OneOf,
     OpCompat,
     Refuse,
     Satisfies,
@@ -32,6 +34,11 @@ def binary(ops: str | Sequence[str], a: Constraint, b: Constraint, result: Const
     return OpCompat(
         ops, inputs={"A": a, "B": b}, outputs={"C": result}, commutes=("A", "B") if commutes else None
     )
+
+
+def power(x: Constraint, exponent: int) -> OpCompat:
+    constant = SINGLE & OneOf(exponent) & BroadcastsInto("X")
+    return OpCompat("Pow", inputs={"X": x, "Y": constant}, outputs={"Z": PRIVATE})
 
 
 def is_in_order(m: Match) -> bool:

@@ -8,7 +8,7 @@ from opdef.graph.meta import Array
 from opdef.passes.common.affine import Affine, narrow
 from opdef.passes.common.constraints import CONSTANT, RANKED, SINGLE, WIDE, BroadcastsInto
 from opdef.passes.common.layout import broadcasts_into
-from opdef.passes.onnx.guards import binary, opset, positive_axes
+from opdef.passes.onnx.guards import binary, opset, positive_axes, power
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -46,12 +46,9 @@ def _mean(data: Constraint) -> OpCompat:
 x = Same("x", Tensor(dtype="float32") & RANKED)
 mean = _mean(x)
 centred = binary("Sub", x, mean["reduced"])["C"]
-power = OpCompat(
-    "Pow", inputs={"X": centred, "Y": SINGLE & OneOf(2) & BroadcastsInto("X")}, outputs={"Z": PRIVATE}
-)
-variance = _mean(power["Z"] | binary("Mul", centred, centred)["C"])
-steadied = binary("Add", variance["reduced"], SINGLE & Number(at_least=0) & BroadcastsInto("A"))
-deviation = OpCompat("Sqrt", inputs={"X": steadied["C"]}, outputs={"Y": PRIVATE})
+variance = _mean(power(centred, 2)["Z"] | binary("Mul", centred, centred)["C"])
+plus_epsilon = binary("Add", variance["reduced"], SINGLE & Number(at_least=0) & BroadcastsInto("A"))
+deviation = OpCompat("Sqrt", inputs={"X": plus_epsilon["C"]}, outputs={"Y": PRIVATE})
 inverse = OpCompat("Reciprocal", inputs={"X": deviation["Y"]}, outputs={"Y": PRIVATE})
 
 
@@ -80,7 +77,7 @@ NORMALISES = (
 
 def _normalised(m: Match, new: Builder) -> Value:
     shape = _normalised_shape(m)
-    attrs = {"axis": -len(shape), "epsilon": m[steadied].const("B").item()}
+    attrs = {"axis": -len(shape), "epsilon": m[plus_epsilon].const("B").item()}
     return new.op("LayerNormalization", {"X": m[x], "Scale": np.ones(shape, np.float32)}, attrs)
 
 

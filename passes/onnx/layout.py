@@ -4,10 +4,10 @@ from opdef.passes.common.constraints import RANKED
 from opdef.passes.common.layout import (
     PixelMove,
     compose,
+    has_root_shape,
     is_identity,
     pixel_move,
     reshape_target,
-    same_shape_given_size,
 )
 from opdef.passes.onnx.guards import (
     SOME,
@@ -60,11 +60,7 @@ first = regrouping(Tensor())
 REGROUPED = regrouped(first)
 
 
-def _keeps_shape(before: Value, m: Match) -> bool:
-    return same_shape_given_size(m.sizes[before].shape, m.sizes[m.root.output()].shape)
-
-
-@rule(regrouping(Tensor()), when=lambda m: _keeps_shape(source(m.root), m))
+@rule(regrouping(Tensor()), when=lambda m: has_root_shape(m, source(m.root)))
 def drop_reshape_to_same_shape(m: Match, new: Builder) -> Value:
     return source(m.root)
 
@@ -78,7 +74,7 @@ def _direct_target(m: Match) -> list[int] | None:
     return reshape_target(m.sizes[source(m[first])].shape, m.sizes[m.root.output()].shape)
 
 
-@rule(regrouping(REGROUPED), when=lambda m: _keeps_shape(source(m[first]), m))
+@rule(regrouping(REGROUPED), when=lambda m: has_root_shape(m, source(m[first])))
 def drop_reshape_and_back(m: Match, new: Builder) -> Value:
     return source(m[first])
 

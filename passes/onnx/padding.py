@@ -4,7 +4,7 @@ import math
 
 from opdef.infermeta.sizes import at_most
 from opdef.passes.common.constraints import RANKED
-from opdef.passes.onnx.guards import WINDOW, positive_axes
+from opdef.passes.onnx.guards import WINDOW, opset, positive_axes
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -116,8 +116,8 @@ def _is_never_empty(m: Match) -> bool:
 
 def _pads_are_even(m: Match) -> bool:
     """From opset 19, onnxruntime 1.24 miscounts a window's elements where the two ends differ."""
-    pads = list(_total_pads(m))
-    return (m.root.node.version or 0) < 19 or pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+    pads = _total_pads(m)
+    return opset(m) < 19 or pads[: len(pads) // 2] == pads[len(pads) // 2 :]
 
 
 WINDOWS = (

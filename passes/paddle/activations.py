@@ -1,4 +1,7 @@
-"""Spelt-out hard_sigmoid, hard_swish and swish as their ops. Numbers have become `scale` by then."""
+"""Recognising hard_sigmoid, hard_swish and swish where a model computes them step by step.
+
+Earlier rules have turned arithmetic with one number into `scale`, so the patterns look for that.
+"""
 
 from opdef.passes.common.affine import Affine
 from opdef.passes.common.constraints import WIDE

@@ -6,7 +6,16 @@ import numpy as np
 
 from opdef.graph.meta import Array
 from opdef.passes.common.affine import Affine, narrow
-from opdef.passes.paddle.guards import fits_attribute, ignored, placed_constant, scale, unary, with_constant
+from opdef.passes.common.constraints import VECTOR
+from opdef.passes.paddle.guards import (
+    fits_attribute,
+    ignored,
+    is_in_order,
+    placed_constant,
+    scale,
+    unary,
+    with_constant,
+)
 from opdef.rewrite import (
     ABSENT,
     ANY,
@@ -14,7 +23,6 @@ from opdef.rewrite import (
     KNOWN,
     UNUSED,
     Builder,
-    Const,
     Constraint,
     Match,
     NodeView,
@@ -28,7 +36,6 @@ from opdef.rewrite import (
     kept,
 )
 
-VECTOR = Const(rank=1, dtype=FLOATS)
 LAYOUT = OneOf("NCHW", "NHWC")
 
 
@@ -80,7 +87,7 @@ def _of_arithmetic(view: NodeView) -> Affine:
     constant, operation = placed_constant(view), view.type.removeprefix("elementwise_")
     if constant is None:
         raise Refuse("the constant changes the shape or dtype of the other operand")
-    if operation in ("add", "mul") or view.node.inputs["Y"][0] is view.input("Y"):
+    if is_in_order(view):
         return Affine.of_arithmetic(operation, constant)
     if operation == "div":
         raise Refuse("it divides by the tensor, not by the constant")

@@ -155,8 +155,10 @@ before = scale(Tensor(dtype=WIDE))
 def _saves_a_node(m: Match) -> bool:
     """An offset becomes a bias, which costs nothing only where it merges with what follows."""
     users = list(m.root.output().users)
-    if m[before].attr("bias") == 0 or len(users) != 1:
-        return bool(m[before].attr("bias") == 0)
+    if m[before].attr("bias") == 0:
+        return True
+    if len(users) != 1:
+        return False
     if users[0].type == "batch_norm":
         return _bias_is_fast(m, m.root)
     return users[0].type == "elementwise_add" and any(value.is_const for value in users[0].input_values)

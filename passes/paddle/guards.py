@@ -102,6 +102,11 @@ def _is_permutation(axes: object) -> bool:
 PERMUTATION = Satisfies("a permutation", _is_permutation)
 
 
+def is_in_order(view: NodeView) -> bool:
+    """Whether a `with_constant` node computes `X op Y`: it commutes, or it matched without a swap."""
+    return view.type.endswith(("add", "mul")) or view.node.inputs["Y"][0] is view.input("Y")
+
+
 def placed_constant(view: NodeView) -> Array | None:
     """Y of an elementwise op, aligned with X on the right. None if it could change X's shape or dtype."""
     x, constant, axis = view.input("X").meta, view.const("Y"), view.node.attrs.get("axis", -1)

@@ -9,6 +9,8 @@ from opdef.passes.common.zeros import clears_sign, zero_sign_is_unseen
 from opdef.passes.paddle.guards import (
     TENSOR,
     ignored,
+    is_in_order,
+    is_uniform,
     placed_constant,
     power,
     scale,
@@ -90,14 +92,9 @@ def drop_scale(m: Match, new: Builder) -> Value:
 
 
 def _is_neutral(m: Match) -> bool:
-    view = m.root
-    constant, neutral = placed_constant(view), view.type.endswith(("mul", "div"))
-    in_order = view.type.endswith(("add", "mul")) or view.node.inputs["Y"][0] is view.input("Y")
+    constant, neutral = placed_constant(m.root), 1 if m.root.type.endswith(("mul", "div")) else 0
     return (
-        in_order
-        and constant is not None
-        and constant.flat[0] == neutral
-        and bool((constant == neutral).all())
+        is_in_order(m.root) and constant is not None and constant.flat[0] == neutral and is_uniform(constant)
     )
 
 

@@ -1,4 +1,7 @@
-"""Spelt-out layer normalisation as one op. Its epsilon has become a `scale` by then."""
+"""Recognising layer normalisation where a model computes it step by step.
+
+Earlier rules have turned the addition of epsilon into a `scale`, so the pattern looks for that.
+"""
 
 import math
 
@@ -6,8 +9,8 @@ import numpy as np
 
 from opdef.graph.meta import Array
 from opdef.passes.common.affine import Affine, narrow
-from opdef.passes.common.constraints import WIDE
-from opdef.passes.paddle.affine import VECTOR, affine_of
+from opdef.passes.common.constraints import VECTOR, WIDE
+from opdef.passes.paddle.affine import affine_of
 from opdef.passes.paddle.guards import FITS_X, binary, power, scale, unary, with_constant
 from opdef.rewrite import (
     ABSENT,
@@ -58,11 +61,11 @@ centred = binary("sub", x, mean["Out"], ANY)["Out"]
 squared = unary("square", centred)["Out"] | _power(centred, 2) | binary("mul", centred, centred)["Out"]
 variance = _mean(squared, PRIVATE)
 epsilon = scale(variance["Out"], OneOf(1), Number(at_least=0.0, at_most=float(np.float32(MAX_EPSILON))))
-padded = epsilon["Out"]
-deviation = unary("sqrt", padded)["Out"] | _power(padded, 0.5)
+plus_epsilon = epsilon["Out"]
+deviation = unary("sqrt", plus_epsilon)["Out"] | _power(plus_epsilon, 0.5)
 inverse = (
-    unary("rsqrt", padded)["Out"]
-    | _power(padded, -0.5)
+    unary("rsqrt", plus_epsilon)["Out"]
+    | _power(plus_epsilon, -0.5)
     | unary("reciprocal", deviation)["Out"]
     | binary("div", Trigger(Filled(1)) & Const(rank=(0, 1)), deviation, axis=OneOf(-1))["Out"]
 )

@@ -4,14 +4,9 @@ For an empty input, Paddle reads each 0 of a reshape's target as the size 0, not
 know that, so shapes that are equal in `m.sizes` are equal for an empty tensor too.
 """
 
-from opdef.passes.common.layout import compose, reshape_target, same_shape_given_size
+from opdef.passes.common.layout import compose, has_root_shape, reshape_target
 from opdef.passes.paddle.guards import reshape, transpose
 from opdef.rewrite import ANY, Builder, Match, NodeView, Pass, Refuse, Value, Where, rule
-
-
-def has_root_shape(m: Match, value: Value) -> bool:
-    """For a value with as many elements as the root's result."""
-    return same_shape_given_size(m.sizes[value].shape, m.sizes[m.root.output()].shape)
 
 
 @rule(reshape(out=ANY), when=lambda m: has_root_shape(m, m.root.input("X")))

@@ -108,6 +108,7 @@ any_product = product()
 
 
 def _is_left_to_this_rule(m: Match) -> bool:
+    """`fold_matmul_scale` handles a product with a constant matrix."""
     weights = m[any_product].input("Y")
     return _takes_a_gain(m[any_product]) and not (weights.is_const and weights.meta.rank == 2)
 

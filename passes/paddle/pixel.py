@@ -70,22 +70,21 @@ def _pixel_op(x: Constraint) -> OpCompat:
     return guard.add_attr("upscale_factor", KNOWN).add_attr("downscale_factor", KNOWN)
 
 
-there = _pixel_op(Tensor())
+first = _pixel_op(Tensor())
 
 
-def _agree(m: Match) -> bool:
-    return (
-        len({(view.attr(_FACTORS[view.type]), view.attr("data_format")) for view in (m[there], m.root)}) == 1
-    )
+def _have_same_settings(m: Match) -> bool:
+    one, other = ((view.attr(_FACTORS[view.type]), view.attr("data_format")) for view in (m[first], m.root))
+    return one == other
 
 
 @rule(
-    _pixel_op(there["Out"]),
-    Where("both have the same factor and data_format", _agree),
-    when=lambda m: m.root.type != m[there].type,
+    _pixel_op(first["Out"]),
+    Where("both have the same factor and data_format", _have_same_settings),
+    when=lambda m: m.root.type != m[first].type,
 )
 def cancel_pixel_shuffles(m: Match, new: Builder) -> Value:
-    return m[there].input("X")
+    return m[first].input("X")
 
 
 PASS = Pass(

@@ -1,4 +1,4 @@
-"""Sizes and settings that a graph computes although they are known before the run."""
+"""Folding sizes and settings that a graph computes, although they are known before the run."""
 
 from collections.abc import Sequence
 

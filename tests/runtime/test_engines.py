@@ -188,9 +188,11 @@ def test_nested_onnx_nodes_run_as_a_model_of_their_own():
     model = opdef.load(parse(text))
     infer_model(model)
     _, _, mul, add, _ = model.graph.walk()
-    part = extract(model, [mul, add])
+    part = extract(model, [mul, add], add.output_values)
     assert onnxruntime().load(part).run({"vy": np.float32(2), "x": np.float32(1)}) == {"b": 7}
-    freed = extract(model, [mul], inputs={mul.input_values[1]: MetaTensor((None,), "float32")})
+    freed = extract(
+        model, [mul], mul.output_values, inputs={mul.input_values[1]: MetaTensor((None,), "float32")}
+    )
     assert opdef.run(freed, {"vy": np.float32(2), "w": X[0]})["a"].tolist() == [2, -4, 6]
 
 
@@ -208,7 +210,7 @@ def test_nested_paddle_nodes_run_as_a_model_of_their_own(tmp_path, engine):
             for one in model.graph.walk()
             if one.graph.parent and one.has("elementwise") and one.input_values
         )
-        part = extract(model, [node])
+        part = extract(model, [node], node.output_values)
         feeds = {v.name: np.full([d or 2 for d in v.meta.shape], 2, v.meta.dtype) for v in part.graph.inputs}
         (result,) = opdef.run(part, feeds, engine=engine).values()
         assert not MetaTensor.of(result).conflicts(node.output_values[0].meta)

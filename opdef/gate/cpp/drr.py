@@ -108,12 +108,11 @@ class _Reader(Interpreter):
         self.steps = 0
         outside = self._prepare()
         instances: list[list[Any] | None] = [*self._created.get(rule, ())]
-        unnamed = "the op's name is not known from this file" + f", which has no Create<{rule}>" * (
-            not instances
-        )
+        unnamed = "the op's name is not known from this file"
+        if not instances:
+            unnamed += f", which has no Create<{rule}>"
         for arguments in instances or [None]:
-            self._ops, self._calls, self._forwarded = [], [], []
-            self._doubts = []
+            self._ops, self._calls, self._forwarded, self._doubts = [], [], [], []
             self.run(function.child_by_field_name("body"), self._instance(rule, arguments, dict(outside)))
             yield from self._doubts
             kept = self._kept()

@@ -19,7 +19,8 @@ from opdef.gate.cpp.source import (
 )
 from opdef.registry import Key, Kind
 
-_ADDERS: dict[str, Kind] = {"AddInput": "inputs", "AddOutput": "outputs", "AddAttr": "attrs"}
+ADD_METHODS: dict[Kind, str] = {"inputs": "AddInput", "outputs": "AddOutput", "attrs": "AddAttr"}
+_KINDS = {method: kind for kind, method in ADD_METHODS.items()}
 
 
 class Mention(NamedTuple):
@@ -72,9 +73,9 @@ def _guard(source: Source, offset: int, name: Node) -> CppGuard:
             _interrupts(part) for part in (*access.children, *call.children)
         ):
             raise Unreadable(field.start_byte, "a directive, a macro or a syntax error interrupts it")
-        if method in _ADDERS:
+        if method in _KINDS:
             item = _literal(call, f"the name in {method}")
-            mentions.append(Mention((_ADDERS[method], item), source.place(field.start_byte)))
+            mentions.append(Mention((_KINDS[method], item), source.place(field.start_byte)))
         elif method == "IsOptional" and mentions:
             mentions[-1] = mentions[-1]._replace(optional=True)
         elif method != "End" and not re.match(r"Is[A-Z]", method):

@@ -12,6 +12,7 @@ from opdef.gate.cpp.pir_names import Counterpart, counterpart
 from opdef.gate.cpp.rewrite_patterns import read_rewrite_patterns
 from opdef.gate.cpp.source import Place, Source, Unreadable, normalised
 from opdef.gate.layout import CPP_SUFFIXES, PASS_MARKS
+from opdef.registry.folders import walk_files
 from opdef.registry.text import FileError
 
 MAX_BYTES = 16 << 20  # Paddle's largest pass has 250 kB
@@ -112,15 +113,11 @@ def _read(path: Path) -> bytes:
 
 
 def _cpp_files(path: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise FileError(Path(error.filename), f"cannot read: {error.strerror}")
-
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         raise FileError(path, "no such file or folder")
     files = [path] if path.is_file() else []
-    for parent, folders, names in os.walk(path, onerror=refuse) if path.is_dir() else ():
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += (Path(parent, name) for name in sorted(names) if name.lower().endswith(CPP_SUFFIXES))
+    if path.is_dir():
+        files = [file for file in walk_files(path) if file.name.lower().endswith(CPP_SUFFIXES)]
     if not files:
         raise FileError(path, "the folder holds no C++ file (.cc or .h)")
     return (file for file in files if file.is_file())

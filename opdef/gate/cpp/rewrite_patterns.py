@@ -39,9 +39,8 @@ def read_rewrite_patterns(source: Source) -> Iterator[Matched | Unreadable]:
                         yield Unreadable(offset, f"this file does not say which op {text(argument)} is")
     for test in ("dyn_cast", "isa") if patterns else ():
         for offset, node in source.occurrences(test):
-            if (arguments := template_arguments(node.parent)) and (
-                owner := enclosing_class(node)
-            ) in patterns:
+            arguments = template_arguments(node.parent)
+            if arguments and (owner := enclosing_class(node)) in patterns:
                 ops = filter(None, map(op_of_class, map(text, arguments)))
                 yield from (Matched(str(owner), op, offset, None, False) for op in ops)
 

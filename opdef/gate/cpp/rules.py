@@ -7,7 +7,7 @@
 
 from collections.abc import Iterator
 
-from opdef.gate.cpp.guards import CppGuard, Mention
+from opdef.gate.cpp.guards import ADD_METHODS, CppGuard, Mention
 from opdef.gate.cpp.index import PassIndex, PatternOp
 from opdef.gate.cpp.pir_names import pir_attribute
 from opdef.gate.definitions import Definition, Definitions
@@ -17,7 +17,6 @@ from opdef.registry import KINDS, PADDLE, Item, Key
 from opdef.registry.schema import NOUNS, describe
 from opdef.registry.text import did_you_mean
 
-_ADDERS = {"inputs": "AddInput", "outputs": "AddOutput", "attrs": "AddAttr"}
 _EQUALS = {"BOOLEAN": "IsBoolEQ", "STRING": "IsStringEQ", "INT": "IsNumEQ", "FLOAT": "IsNumEQ"}
 # A pattern reads a constant for its value. How that is stored follows from the op that uses it.
 _STORAGE = {(op, name) for op in ("fill_constant", "full_int_array") for name in ("dtype", "shape")}
@@ -82,7 +81,7 @@ def _chain(item: Item, default: bool = True) -> str:
     else:
         checks = f".{_EQUALS[item.type]}(VALUE)" if item.type in _EQUALS else ".IsType<TYPE>()"
         checks = ".IsLeftDefault()" if item.optional and item.type not in _EQUALS else checks
-    return f".{_ADDERS[item.kind]}({quote(item.name)}){checks}.End()"
+    return f".{ADD_METHODS[item.kind]}({quote(item.name)}){checks}.End()"
 
 
 def _named_wrongly(guard: CppGuard, definition: Definition) -> Iterator[Finding]:
@@ -111,7 +110,7 @@ def _effect(mention: Mention, definition: Definition) -> str:
         else "so Paddle skips every node"
     )
     if other := next((other for other in KINDS if (other, name) in items), None):
-        return f"{effect}; it is an {NOUNS[other]}, so use {_ADDERS[other]}"
+        return f"{effect}; it is an {NOUNS[other]}, so use {ADD_METHODS[other]}"
     return effect + (did_you_mean(name, (known for of, known in items if of == kind)) or "; remove the call")
 
 

@@ -185,9 +185,8 @@ def _op(record: Record, compat: Record) -> History:
 
     items = [slot("inputs", a.type, a.name) for a in declared if a.type.startswith("Tensor")]
     for output in split(_get(record, "output", str)):
-        if not (
-            found := re.fullmatch(r"(?s)(Tensor\s*(?:\[\])?)\s*(?:\(\s*(\w+)\s*\))?\s*(\{.*\})?", output)
-        ):
+        found = re.fullmatch(r"(?s)(Tensor\s*(?:\[\])?)\s*(?:\(\s*(\w+)\s*\))?\s*(\{.*\})?", output)
+        if not found:
             raise ValueError(f"cannot read the output {output!r:.80}")
         items.append(slot("outputs", found[1], found[2] or "out"))
     for argument in declared:

@@ -8,8 +8,8 @@ from onnx import AttributeProto, ModelProto
 
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.names import Names
 from opdef.graph.onnx.messages import copy_fields
-from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.signature import FUNCTION, Signature, onnx_schema, signature
 
 # Functions that each call the next one twice make a small file expand without bound.

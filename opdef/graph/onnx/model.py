@@ -1,4 +1,4 @@
-"""What an ONNX model answers differently from others."""
+"""The `Model` subclass for ONNX, which knows its local functions and its declared outputs."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class OnnxModel(Model):
     def as_written(self, node: Node) -> Node:
         if not node.domain.startswith(FUNCTION) or self.callee(node) is not None:
             return node
-        twin = Node(node.domain, node.type, node.inputs, node.outputs, node.attrs, blocks=node.blocks)
-        twin.name, twin.version, twin.origin, twin.graph = node.name, node.version, node.origin, node.graph
+        twin = node.rewired(node.inputs, node.outputs, node.blocks)
+        twin.graph = node.graph
         name_slots(twin)
         return twin

@@ -1,4 +1,4 @@
-"""What the graphs of a file depend on, and so the order in which their nodes can run."""
+"""Sorting the nodes of a file into running order, and finding the outer names that a graph uses."""
 
 import copy
 from graphlib import CycleError, TopologicalSorter

@@ -20,12 +20,12 @@ from onnx import (
 from opdef.errors import InputError
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import UNKNOWN, Array, MetaTensor
+from opdef.graph.names import Names
 from opdef.graph.onnx import tensors
 from opdef.graph.onnx.attributes import decode_attribute
 from opdef.graph.onnx.external import DataFiles, external_tensors
 from opdef.graph.onnx.messages import copy_fields, readable
 from opdef.graph.onnx.model import OnnxModel
-from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import sort_nodes, used_in_training
 from opdef.graph.onnx.pins import pin_ambiguous_weights, pin_running_statistics
 from opdef.graph.onnx.signature import FUNCTION, ir_domain, signature

@@ -1,4 +1,4 @@
-"""What stops an ONNX file from loading, although each node keeps to its OpDef."""
+"""Faults that stop an ONNX file from loading, although each node keeps to its OpDef."""
 
 from collections.abc import Iterator
 

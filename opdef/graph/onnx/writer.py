@@ -19,9 +19,9 @@ from opdef.errors import UnsupportedError
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import Array
+from opdef.graph.names import Names
 from opdef.graph.onnx.attributes import encode_attribute
 from opdef.graph.onnx.messages import copy_fields, copy_notes, readable
-from opdef.graph.onnx.names import Names
 from opdef.graph.onnx.order import used_in_training
 from opdef.graph.onnx.reader import function_key, read_function
 from opdef.graph.onnx.shapes import set_shape, still_holds
@@ -106,7 +106,7 @@ class Writer:
         self.versions = versions
         self.fill = fill
         self.weights_are_inputs = weights_are_inputs
-        self.names = Names(set())
+        self.names = Names()
         self.name_of: dict[Value | None, str] = {None: ""}
         self.added_identity = False
         self._root = GraphProto()
@@ -160,7 +160,7 @@ class Writer:
         for value in graph.weights:
             # A subgraph's inputs are fixed by its op, so its weights move out if they must be inputs too.
             self._weight(value, self._root if self.weights_are_inputs else proto)
-        node_names = Names(set())
+        node_names = Names()
         outputs = set(graph.outputs)
         for node in graph:
             written = proto.node.add()
@@ -172,10 +172,8 @@ class Writer:
                     _declare(proto.value_info.add(), self.name_of[value], value, value.origin)
         for index in reversed(range(len(proto.quantization_annotation))):
             note = proto.quantization_annotation[index]
-            if (
-                not {note.tensor_name, *(x.value for x in note.quant_parameter_tensor_names)}
-                <= self.names.taken
-            ):
+            named = {note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names)}
+            if not named <= self.names.taken:
                 del proto.quantization_annotation[index]
 
     def _define(self, value: Value) -> str:

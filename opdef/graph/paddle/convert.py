@@ -1,4 +1,4 @@
-"""Rewrites, on a copy, of what one format says with ops that the other lacks."""
+"""Preparing a copy of a model for the other Paddle format, by replacing the ops that this format lacks."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,11 +8,11 @@ from opdef.errors import UnsupportedError
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, Weight
 from opdef.graph.meta import MetaTensor
+from opdef.graph.names import Names
 from opdef.graph.paddle.dtypes import dtype_code
 from opdef.graph.paddle.legacy.blocks import declared_meta
 from opdef.graph.paddle.pir.outline import Op
 from opdef.graph.paddle.pir.signatures import counterparts
-from opdef.graph.paddle.rules import Names
 from opdef.proto.program_pb2 import VarDesc
 from opdef.registry import PADDLE, PIR
 
@@ -36,31 +36,25 @@ class _Editor:
         self.add(Node(PADDLE, type, {"X": (x,)}, {"Out": (out,)}, attrs))
         return out
 
-    def replace(self, make: Callable[[], None]) -> None:
-        """Unlink the node, which takes its bodies' uses with it, and let `make` reuse its parts."""
+    def unlink(self) -> None:
+        """Take the node out, but leave its bodies linked for the nodes that replace it."""
         node, self.node = self.node, self.node.next
-        users = [
-            user
-            for body in node.blocks.values()
-            for user in (*body.walk(), *(g.result for g in body.graphs()))
-        ]
         node.graph.remove(node)
-        for user in users:
+        for user in (user for body in node.blocks.values() for user in body.users()):
             for value in user.input_values:
                 value.users[user] = None
             for value in user.output_values:
                 value.producer = user
-        make()
 
 
-def _rewritten(
-    model: Model, choose: Callable[[Node], Callable[[_Editor], None] | None], copy: bool = False
-) -> Model:
-    if not copy and not any(map(choose, model.graph.walk())):
+_Rewrite = Callable[[_Editor], None]
+
+
+def _rewritten(model: Model, choose: Callable[[Node], _Rewrite | None]) -> Model:
+    """A copy in which each node has had the rewrite chosen for it; the model itself if none has one."""
+    if not any(map(choose, model.graph.walk())):
         return model
     model = model.copy()
-    if copy:
-        _declare_for_pir(model)
     names = Names([*model.output_names, *(value.name for value in model.graph.values())])
     for node in list(model.graph.walk()):
         if rewrite := choose(node):
@@ -103,7 +97,7 @@ def _refuse_state(model: Model) -> None:
 
 
 def for_pir(model: Model) -> Model:
-    def choose(node: Node) -> Callable[[_Editor], None] | None:
+    def choose(node: Node) -> _Rewrite | None:
         if node.domain != PADDLE:
             return None
         if node.type == "conditional_block" and node.blocks:
@@ -113,7 +107,9 @@ def for_pir(model: Model) -> Model:
 
     if model.format != "pir":
         _refuse_state(model)
-    return _rewritten(model, choose, copy=model.format != "pir")
+        model = model.copy()
+        _declare_for_pir(model)
+    return _rewritten(model, choose)
 
 
 def _align_at_end(edit: _Editor) -> None:
@@ -159,7 +155,8 @@ def _conditional_to_if(edit: _Editor) -> None:
     otherwise.outputs = values
     blocks = {"then": node.blocks["sub_block"], "else": otherwise}
     new = Node(PIR, "if", {"cond": node.inputs["Cond"]}, {"out": results} if results else {}, blocks=blocks)
-    edit.replace(lambda: edit.add(new))
+    edit.unlink()
+    edit.add(new)
 
 
 def for_legacy(model: Model) -> Model:
@@ -209,20 +206,17 @@ def _if_to_conditionals(edit: _Editor) -> None:
     negated = edit.op("logical_not", condition, condition.meta)
     mask = edit.op("cast", condition, MetaTensor(condition.meta.shape, "int32"), in_dtype=0, out_dtype=2)
     branches = [tuple([edit.value(result.meta) for result in results]) for _ in range(2)]
-
-    def make() -> None:
-        for flag, name, values in zip((negated, condition), ("else", "then"), branches, strict=True):
-            outputs, blocks = {"Out": values} if values else {}, {"sub_block": node.blocks[name]}
-            edit.add(Node(PADDLE, "conditional_block", {"Cond": (flag,)}, outputs, blocks=blocks))
-        for result, *pair in zip(results, *branches, strict=True):
-            edit.add(Node(PADDLE, "select_input", {"Mask": (mask,), "X": tuple(pair)}, {"Out": (result,)}))
-
-    edit.replace(make)
+    edit.unlink()
+    for flag, name, values in zip((negated, condition), ("else", "then"), branches, strict=True):
+        outputs, blocks = {"Out": values} if values else {}, {"sub_block": node.blocks[name]}
+        edit.add(Node(PADDLE, "conditional_block", {"Cond": (flag,)}, outputs, blocks=blocks))
+    for result, *pair in zip(results, *branches, strict=True):
+        edit.add(Node(PADDLE, "select_input", {"Mask": (mask,), "X": tuple(pair)}, {"Out": (result,)}))
 
 
 def with_inline_constants(model: Model) -> Model:
     """A weights file cannot hold only some of the weights, so those that passes made go into the graph."""
-    if all(value.weight is None for graph in model.graph.graphs() for value in graph.weights):
+    if all(value.weight is None for value in model.graph.all_weights()):
         return model
     model = model.copy()
     for graph in list(model.graph.graphs()):

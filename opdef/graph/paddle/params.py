@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from opdef.errors import InputError
 from opdef.graph.ir import Value, Weight
 from opdef.graph.meta import MetaTensor
+from opdef.graph.paddle.conventions import MAX_RANK
 from opdef.graph.paddle.dtypes import DTYPES, dtype_code
-from opdef.graph.paddle.rules import MAX_RANK
 from opdef.graph.weights import DataFile, Stored
 from opdef.graph.weights import chunks as chunks_of
 from opdef.proto.program_pb2 import TensorDesc

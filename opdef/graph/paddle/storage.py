@@ -15,13 +15,14 @@ from opdef.files import Content, holds, write_files
 from opdef.graph.folder import Folder, is_same_entry
 from opdef.graph.ir import Model, Value, Weight
 from opdef.graph.meta import MetaTensor
+from opdef.graph.names import Names
 from opdef.graph.paddle import layouts, params
+from opdef.graph.paddle.conventions import MAX_GRAPH_BYTES
 from opdef.graph.paddle.convert import for_legacy, for_pir, with_inline_constants
 from opdef.graph.paddle.legacy.reader import read_legacy
 from opdef.graph.paddle.legacy.writer import write_legacy
 from opdef.graph.paddle.pir.reader import read_pir
 from opdef.graph.paddle.pir.writer import write_pir
-from opdef.graph.paddle.rules import MAX_GRAPH_BYTES, Names
 from opdef.graph.weights import DataFile
 
 # The name, before its number, of a weight of one element that no op reads.
@@ -119,7 +120,7 @@ def _combined(model: Model, path: Path, old: PaddleModel | None) -> dict[Path, C
     sharing = old or (model if twin else None)
     spacers = sharing.spacers if isinstance(sharing, PaddleModel) else 0
     # Callers name the weights file, and Paddle refuses an empty one.
-    if model.data_files and not twin and not any(graph.weights for graph in model.graph.graphs()):
+    if model.data_files and not twin and not any(model.graph.all_weights()):
         spacers = max(spacers, 1)
     graph, weights = _graph(_with_spacers(model, spacers), path)
     if twin and not weights and not model.missing_weights:
@@ -152,7 +153,7 @@ def _separate(model: Model, path: Path, old: Model | None) -> dict[Path, Content
     files = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
     reserved = {"__model__", "__params__", "model", "params"}
     names = Names([*files, *reserved, *model.output_names, *(value.name for value in model.graph.values())])
-    for value in (value for graph in model.graph.graphs() for value in graph.weights):
+    for value in model.graph.all_weights():
         if value.weight is None:
             continue
         file = path.parent / value.name

@@ -29,8 +29,8 @@ def evaluate(ours: Engine, model: Model, nodes: Sequence[Node], outputs: Sequenc
     if sum(byte_size(array) for array in data.values() if array.dtype.hasobject) > _MAX_STRING_BYTES:
         raise Aborted(f"it reads more than {_MAX_STRING_BYTES >> 20} MiB of strings", "memory")
     kernels = registered_kernels()
-    has_users = any((node.domain, node.type) in kernels for node in nodes)
-    if len(nodes) == 1 and not has_users and (result := in_numpy(nodes[0], model, data)) is not None:
+    has_user_kernel = any((node.domain, node.type) in kernels for node in nodes)
+    if len(nodes) == 1 and not has_user_kernel and (result := in_numpy(nodes[0], model, data)) is not None:
         return [result] * len(outputs)
     types = {value: type_of(MetaTensor.of(array)) for value, array in data.items()}
     part, feeds = extract_typed(model, nodes, types, outputs), {v.name: array for v, array in data.items()}
@@ -45,10 +45,10 @@ def evaluate(ours: Engine, model: Model, nodes: Sequence[Node], outputs: Sequenc
         return arrays  # type: ignore[return-value]
 
     theirs = OnnxRuntime(**vars(ours)).configured(threads=1)
-    if has_users and theirs.lacks(part):
+    if has_user_kernel and theirs.lacks(part):
         return run(ours)
     results = run(theirs)
-    if (has_users or any(map(has_built_in, nodes))) and not all(map(_same, results, run(ours))):
+    if (has_user_kernel or any(map(has_built_in, nodes))) and not all(map(_same, results, run(ours))):
         raise UnsupportedError("onnxruntime and opdef's kernel give different results, so the engine decides")
     return results
 

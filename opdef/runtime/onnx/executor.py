@@ -32,7 +32,7 @@ from opdef.runtime.steps import Call, Frame
 class _Planner(Planner):
     def __init__(self, model: Model, xp: ModuleType, max_iterations: int) -> None:
         super().__init__(model, xp, max_iterations)
-        self._users_ops = registered_kernels().keys()
+        self._user_kernels = registered_kernels().keys()
         self._types = {value: value.origin.type for value in model.graph.inputs if value.origin is not None}
         refuse_unknown_ops(_unrunnable(model))
 
@@ -87,7 +87,7 @@ class _Planner(Planner):
         return partial(runner, node, bodies)
 
     def call(self, node: Node) -> Call | None:
-        if (node.domain, node.type) in self._users_ops:
+        if (node.domain, node.type) in self._user_kernels:
             call = super().call(node)
         else:  # a built-in kernel checks its attributes itself
             assert node.op
@@ -115,8 +115,8 @@ class _Planner(Planner):
     def _is_ours(self, node: Node) -> bool:
         if node.blocks:
             inner = (one for block in node.blocks.values() for one in block.walk())
-            return any((one.domain, one.type) in self._users_ops for one in inner)
-        return (node.domain, node.type) in self._users_ops or has_built_in(node)
+            return any((one.domain, one.type) in self._user_kernels for one in inner)
+        return (node.domain, node.type) in self._user_kernels or has_built_in(node)
 
 
 class Executor(executor.Executor):

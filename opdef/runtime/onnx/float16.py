@@ -7,6 +7,7 @@ the casts between neighbours, so a value that would overflow float16 passes unha
 import numpy as np
 
 from opdef.graph.ir import Model, Node, Value
+from opdef.graph.names import Names
 from opdef.infermeta import infer_model
 from opdef.registry import ONNX
 
@@ -18,16 +19,16 @@ def with_rounding(model: Model) -> Model:
     """A copy in which each float16 result is stored as float16 before it is read."""
     model = model.inlined().copy()
     infer_model(model)
-    taken = {value.name for value in model.graph.values()}
+    names = Names(value.name for value in model.graph.values())
     for node in list(model.graph.walk()):
         for value in node.output_values:
             if value.meta.dtype == np.float16 and value.users:
-                _round(node, value, model.versions.get(ONNX), taken)
+                _round(node, value, model.versions.get(ONNX), names)
     return model
 
 
-def _round(node: Node, value: Value, opset: int | None, taken: set[str]) -> None:
-    chain = [Value(_fresh(value.name, taken), value.meta) for _ in range(_BARRIERS)]
+def _round(node: Node, value: Value, opset: int | None, names: Names) -> None:
+    chain = [Value(names.fresh(value.name), value.meta) for _ in range(_BARRIERS)]
     node.outputs = {
         slot: tuple(chain[0] if held is value else held for held in values)
         for slot, values in node.outputs.items()
@@ -36,10 +37,3 @@ def _round(node: Node, value: Value, opset: int | None, taken: set[str]) -> None
     for source, result in zip(chain, [*chain[1:], value], strict=True):
         copy = Node(ONNX, "Identity", {"input": (source,)}, {"output": (result,)}, version=opset)
         node.graph.add(copy, before=following)
-
-
-def _fresh(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "'"
-    taken.add(name)
-    return name

@@ -1,4 +1,4 @@
-"""A stop for endless loops. onnxruntime has no limit, so the model is made to count its own turns.
+"""Stopping endless loops. onnxruntime has no limit, so the model is edited to count its own iterations.
 
 One counter passes through every loop, and through each branch, scan and function that holds one.
 """
@@ -22,12 +22,9 @@ def all_nodes(proto: ModelProto) -> Iterator[NodeProto]:
     return _walk(itertools.chain(proto.graph.node, *(function.node for function in proto.functions)))
 
 
-def limit_loops(proto: ModelProto, limit: int) -> bool:
-    """Make the model fail when its loops together start turn `limit + 1`. Returns whether it has any."""
-    if not any(map(_is_loop, all_nodes(proto))):
-        return False
+def limit_loops(proto: ModelProto, limit: int) -> None:
+    """Make the model fail when its loops together start turn `limit + 1`."""
     _Counter(proto, min(max(limit, 0), 2**62)).thread(proto.graph, None)
-    return True
 
 
 class _Counter:

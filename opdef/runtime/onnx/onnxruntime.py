@@ -82,15 +82,8 @@ class OnnxRuntime(Engine):
         slots = [(slot, *(value.meta.dtype for value in values)) for slot, values in node.inputs.items()]
         results = [(slot, *(value.meta.dtype for value in values)) for slot, values in node.outputs.items()]
         attrs = [(name, value) for name, value in node.attrs.items() if isinstance(value, int | str)]
-        kind = (
-            self.provider,
-            node.domain,
-            node.type,
-            model.versions.get(node.domain),
-            *slots,
-            *results,
-            *attrs,
-        )
+        opset = model.versions.get(node.domain)
+        kind = (self.provider, node.domain, node.type, opset, *slots, *results, *attrs)
         if kind not in _KERNELS:
             types = {value: type_of(MetaTensor(None, value.meta.dtype)) for value in operands}
             try:
@@ -153,8 +146,7 @@ def _prepare(model: Model, settings: Settings, max_iterations: int, lower: bool,
             lower_opsets(proto)
         return proto
 
-    metas = [value.meta for graph in model.graph.graphs() for value in graph.weights]
-    size = sum((meta.size or 0) * meta.dtype.itemsize for meta in metas if meta.dtype is not None)
+    size = sum(value.meta.nbytes for value in model.graph.all_weights())
     if size <= _MAX_INLINE_BYTES and (pieces := storage.inline_pieces(model, build)) is not None:
         content = b"".join(piece if isinstance(piece, bytes) else to_raw(piece) for piece in pieces)
         return partial(OrtBackend, content, settings, limit)

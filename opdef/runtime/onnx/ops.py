@@ -36,15 +36,7 @@ def max_pool(
     pads: Ints = (),
     dilations: Ints = (),
 ) -> Array | tuple[Array, Array]:
-    axes = _axes(
-        x,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        kernel_shape=kernel_shape,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-    )
+    axes = _axes(x, auto_pad, ceil_mode, kernel_shape, strides, pads, dilations)
     sliding = [windows.sliding(*axis) for axis in axes]
     if "Indices" not in output_slots:
         return pooling.max_pool(x, sliding)
@@ -69,15 +61,7 @@ def average_pool(
     pads: Ints = (),
     dilations: Ints = (),
 ) -> Array:
-    axes = _axes(
-        x,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        kernel_shape=kernel_shape,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-    )
+    axes = _axes(x, auto_pad, ceil_mode, kernel_shape, strides, pads, dilations)
     if _counts_overhang(ceil_mode, dilations, op_version):
         axes = [axis._replace(pads=(axis.pads[0], axis.kernel * axis.dilation)) for axis in axes]
     return pooling.avg_pool(
@@ -121,8 +105,11 @@ def depth_to_space(x: Array, blocksize: int, mode: str) -> Array:
     return pixel.shuffle(x, block, order=mode)
 
 
-def _axes(x: Array, **attrs: object) -> list[Axis]:
-    return pooled_axes(_spatial_sizes(x), attrs)
+def _axes(
+    x: Array, auto_pad: str, ceil_mode: int, kernel_shape: Ints, strides: Ints, pads: Ints, dilations: Ints
+) -> list[Axis]:
+    window = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "dilations": dilations}
+    return pooled_axes(_spatial_sizes(x), {"auto_pad": auto_pad, "ceil_mode": ceil_mode, **window})
 
 
 def _spatial_sizes(x: Array) -> tuple[int, ...]:

@@ -71,7 +71,9 @@ class _Backend:
     def __init__(self, engine: PaddleInference, path: Path, names: list[str]) -> None:
         engine.preload()
         # With no provider, Paddle's passes run as they do by default, and a plain run uses no oneDNN.
-        onednn = engine.provider.lower() == "onednn" if engine.provider else engine.optimize and None
+        onednn = None if engine.optimize else False
+        if engine.provider:
+            onednn = engine.provider.lower() == "onednn"
         self._names = names
         self._session = session = PaddleSession(
             path, None if engine.optimize else (), without=engine.skip, onednn=onednn, threads=engine.threads

@@ -152,16 +152,10 @@ class _Child:
             raise UnsupportedError(f"cannot make a temporary folder: {error.strerror or error}") from None
 
     def spawn(self, environment: dict[str, str]) -> None:
+        import_path = map(os.path.abspath, sys.path)
         with self._theirs as end:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    _START,
-                    str(end.fileno()),
-                    self.folder,
-                    *map(os.path.abspath, sys.path),
-                ],
+                [sys.executable, "-c", _START, str(end.fileno()), self.folder, *import_path],
                 pass_fds=[end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

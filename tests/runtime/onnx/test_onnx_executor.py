@@ -11,7 +11,9 @@ from hypothesis.extra import numpy as arrays
 import opdef
 from opdef.errors import InputError, OpdefError, UnsupportedError
 from opdef.runtime import evaluate
-from opdef.runtime.onnx import OnnxRuntime, OpdefEngine, executor
+from opdef.runtime.onnx import executor
+from opdef.runtime.onnx.executor import OpdefEngine
+from opdef.runtime.onnx.onnxruntime import OnnxRuntime
 from support.onnx_models import in_onnxruntime, one_node, parse, ramp
 
 MIXED = """g (float[N, 2, 8, 8] x, bool c, float[1] w = {2}) => (y, x, indices) {

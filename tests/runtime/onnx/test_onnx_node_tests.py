@@ -13,7 +13,8 @@ from opdef.graph import MetaTensor
 from opdef.graph.conformance import is_random
 from opdef.infermeta import infer_model
 from opdef.runtime.dispatch import BUILT_IN
-from opdef.runtime.onnx import OnnxRuntime, executor
+from opdef.runtime.onnx import executor
+from opdef.runtime.onnx.onnxruntime import OnnxRuntime
 
 IS_RECENT = onnx.defs.onnx_opset_version() >= 29
 

@@ -96,6 +96,22 @@ def test_a_node_that_may_mean_something_else_is_refused(build, edit, message):
         opdef.run(model, {"x": X}, engine="opdef")
 
 
+def test_a_later_run_that_fails_is_not_tried_again(build):
+    calls = []
+
+    @kernel("relu")
+    def fails_once(x):
+        calls.append(x)
+        if len(calls) == 2:
+            raise ValueError("the second call")
+        return x
+
+    model = build(op("relu", "x", "y"))
+    opdef.run(model, {"x": X})
+    with pytest.raises(InputError, match="the second call"):
+        opdef.run(model, {"x": X})
+
+
 def test_edits_between_runs_are_seen(build):
     model = build(
         op("flip", "w", "a", axis=[0]), op("sum", ["a", "x"], "y"), weights={"w": X}, inputs={"x": X}

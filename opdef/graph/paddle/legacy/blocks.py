@@ -1,12 +1,12 @@
-"""Blocks and variables, as the legacy reader leaves them in origins for the writer."""
+"""The records of blocks and variables that the legacy reader keeps for the writer."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from opdef.graph.meta import UNKNOWN, MetaTensor
+from opdef.graph.paddle.conventions import shape_of
 from opdef.graph.paddle.dtypes import DTYPES
 from opdef.graph.paddle.legacy.attributes import variables_in
-from opdef.graph.paddle.rules import shape_of
 from opdef.proto.program_pb2 import BlockDesc, OpDesc, VarDesc
 
 # Kinds of variable.

@@ -9,10 +9,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from opdef.errors import InputError
+from opdef.graph.paddle.conventions import MAX_NESTING
 from opdef.graph.paddle.legacy import attributes
 from opdef.graph.paddle.legacy.attributes import text
 from opdef.graph.paddle.legacy.blocks import CONTROL_FLOW, Block
-from opdef.graph.paddle.rules import MAX_NESTING
 from opdef.proto.program_pb2 import OpDesc, ProgramDesc, VarDesc
 
 

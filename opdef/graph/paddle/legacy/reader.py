@@ -10,11 +10,12 @@ from google.protobuf.message import DecodeError
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Slots, Value
 from opdef.graph.meta import MetaTensor
+from opdef.graph.names import Names
+from opdef.graph.paddle.conventions import keeps_statistics, statistics
 from opdef.graph.paddle.legacy import blocks
 from opdef.graph.paddle.legacy.attributes import text
 from opdef.graph.paddle.legacy.blocks import ARRAY, CONTROL_FLOW, DENSE, IMPLICIT, UNSET, declared_meta
 from opdef.graph.paddle.legacy.parse import Body, Statement, parse, place, statement
-from opdef.graph.paddle.rules import Names, keeps_statistics, statistics
 from opdef.proto.program_pb2 import OpDesc, VarDesc
 from opdef.registry import PADDLE, PIR
 

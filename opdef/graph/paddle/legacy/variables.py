@@ -13,9 +13,10 @@ from collections.abc import Iterable
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Value
 from opdef.graph.meta import MetaTensor
+from opdef.graph.names import Names
+from opdef.graph.paddle.conventions import dims_of, shape_of
 from opdef.graph.paddle.dtypes import dtype_code
 from opdef.graph.paddle.legacy.blocks import ARRAY, DENSE, Block, declared_meta
-from opdef.graph.paddle.rules import Names, dims_of, shape_of
 from opdef.proto.program_pb2 import OpDesc, VarDesc
 
 
@@ -104,7 +105,7 @@ class Variables:
         outputs = dict(zip(model.output_names, root.outputs, strict=True))
         inner = {name for block in origins if block is not root.origin for name in block.variables}
         self.weights: dict[str, Value] = {}
-        for value in (value for graph in root.graphs() for value in graph.weights):
+        for value in root.all_weights():
             name = value.name
             taken = name in self._reserved or (name in inner and value.origin is None)
             if taken or (outputs.get(name, value) is not value and not value.pinned):

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.paddle.conventions import keeps_statistics, statistics
 from opdef.graph.paddle.legacy import attributes, blocks
 from opdef.graph.paddle.legacy.assemble import Assembler
 from opdef.graph.paddle.legacy.blocks import CONTROL_FLOW, IMPLICIT, UNSET, names_in
 from opdef.graph.paddle.legacy.ops import describe, omitted_outputs, origin_of, set_slots
 from opdef.graph.paddle.legacy.variables import Scope, Variables
-from opdef.graph.paddle.rules import keeps_statistics, statistics
 from opdef.proto.op_def_pb2 import OpDef
 from opdef.proto.program_pb2 import OpDesc
 from opdef.registry import PIR
@@ -94,9 +94,8 @@ class _Writer:
             inputs |= {
                 slot: ns for slot, ns in names_in(origin.inputs).items() if ns and tied.keys() >= set(ns)
             }
-        for name, value in (
-            tied | {inputs[s][0]: node.inputs[s][0] for s in shared.values() if s in inputs}
-        ).items():
+        tied |= {inputs[slot][0]: node.inputs[slot][0] for slot in shared.values() if slot in inputs}
+        for name, value in tied.items():
             variables.move(value, name, scope)
         # Few kernels survive an output that overwrites their input, so only the file can vouch for that.
         for slot, values in node.inputs.items():

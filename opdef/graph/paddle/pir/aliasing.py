@@ -89,10 +89,11 @@ def pin_needed_copies(root: Graph) -> None:
             if node is graph.result or node.type == "while":
                 values = node.input_values
                 sources = list(map(_copied, values))
-                is_loop = node is not graph.result
-                for index in (
-                    borrowed_operands(node, sources, earlier) if is_loop else borrowed_outputs(graph, sources)
-                ):
+                if node is graph.result:
+                    borrowed = borrowed_outputs(graph, sources)
+                else:
+                    borrowed = borrowed_operands(node, sources, earlier)
+                for index in borrowed:
                     values[index].pinned |= values[index] is not sources[index]
             earlier.add(node)
 

@@ -1,4 +1,4 @@
-"""A PIR document as checked blocks and ops, whose operands and results have names."""
+"""The first step of reading PIR: checking its JSON, and naming the operands and results of each op."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from opdef.errors import InputError, OpdefError, UnsupportedError
+from opdef.graph.paddle.conventions import MAX_NESTING, keeps_statistics
 from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.signatures import PREFIX, Signature, signature
-from opdef.graph.paddle.pir.syntax import Json, field
-from opdef.graph.paddle.rules import MAX_NESTING, keeps_statistics
+from opdef.graph.paddle.pir.syntax import Json
+from opdef.registry.text import field
 
 T = TypeVar("T")
 Result = tuple[int, Json]  # an id and a type
@@ -112,7 +113,10 @@ def _result(record: Any, key: str) -> Result:
 
 def _located(error: OpdefError, place: str, tag: object) -> OpdefError:
     """Only the innermost op names the place."""
-    return error if str(error).startswith("block ") else type(error)(f"{place} ({tag!r:.60}): {error}")
+    if "place" not in vars(error):
+        error = type(error)(f"{place} ({tag!r:.60}): {error}")
+        vars(error)["place"] = place
+    return error
 
 
 def _block(region: Any, depth: int, lists: dict[int, list[int]]) -> Block:

@@ -13,15 +13,17 @@ import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
+from opdef.graph.names import Names
+from opdef.graph.paddle.conventions import dims_of
 from opdef.graph.paddle.dtypes import DTYPES, dtype_code
 from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.aliasing import Cell, pin_needed_copies
 from opdef.graph.paddle.pir.outline import Block, Op, outline
 from opdef.graph.paddle.pir.signatures import MUTABLE, out_of_place
-from opdef.graph.paddle.pir.syntax import Json, field
+from opdef.graph.paddle.pir.syntax import Json
 from opdef.graph.paddle.pir.translate import to_legacy
-from opdef.graph.paddle.rules import Names, dims_of
 from opdef.registry import PADDLE, PIR
+from opdef.registry.text import field
 
 # Attributes that say nothing about the result. They stay in the origin.
 BOOKKEEPING = frozenset({

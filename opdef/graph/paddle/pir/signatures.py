@@ -1,12 +1,10 @@
 """The names of each PIR op's operands and results, and its legacy counterpart, from `compat/pir.json`."""
 
-import json
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from opdef import compat
+from opdef.registry.bundled import pir_signatures
 
 PREFIX = "1."  # of Paddle's operator dialect
 MUTABLE = ("scalar", "intarray")  # operands that stand for an attribute
@@ -46,22 +44,15 @@ class Signature:
 
 
 @cache
-def _table() -> dict[str, dict[str, Any]]:
-    path = Path(compat.__file__).with_name("pir.json")
-    ops: dict[str, dict[str, Any]] = json.loads(path.read_bytes())["ops"]
-    return ops
-
-
-@cache
 def _decoded(name: str) -> Signature:
-    record = dict(_table()[name])
+    record = dict(pir_signatures()[name])
     if "legacy" in record:
         record["legacy"] = Legacy(**record["legacy"])
     return Signature(name, **record)
 
 
 def signature(name: str) -> Signature | None:
-    return _decoded(name) if name in _table() else None
+    return _decoded(name) if name in pir_signatures() else None
 
 
 def out_of_place(found: Signature) -> Signature:
@@ -74,7 +65,7 @@ def out_of_place(found: Signature) -> Signature:
 @cache
 def _by_legacy_type() -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
-    for name, record in _table().items():
+    for name, record in pir_signatures().items():
         if "legacy" in record:
             names.setdefault(record["legacy"]["type"], []).append(name)
     variants = {variant: names[type] for type, (_, variant) in WITHOUT.items()}

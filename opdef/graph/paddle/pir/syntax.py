@@ -2,17 +2,17 @@
 
 import json
 import math
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.meta import UNKNOWN, MetaTensor
+from opdef.graph.paddle.conventions import dims_of, shape_of
 from opdef.graph.paddle.dtypes import DTYPES, dtype_code
-from opdef.graph.paddle.rules import dims_of, shape_of
+from opdef.registry.text import field
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
 NEWEST_VERSION = 4
 MAX_DEPTH = 256
@@ -29,7 +29,6 @@ _DTYPE_NAMES = {code: dtype.name for code, dtype in DTYPES.items()} | {-1: "Unde
 _DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 _NOT_FINITE = {"NaN": math.nan, "INF": math.inf, "-INF": -math.inf}
 _PLAIN = {"0.a_bool": bool, "0.a_i32": int, "0.a_i64": int, "0.a_index": int, "0.a_str": str}
-_JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
 
 ANYWHERE, CPU = {"#": "1.a_place", "D": [0, 0, ""]}, {"#": "1.a_place", "D": [1, 0, ""]}
 
@@ -67,24 +66,14 @@ def _check_size(content: bytes) -> None:
         raise InputError(f"the JSON has more than the limit of {MAX_CONTAINERS:,} lists and objects")
 
 
-def field(record: Any, key: str, expected: type[T], default: T | None = None) -> T:
-    if type(record) is not dict:
-        raise InputError(f'expected an object with "{key}", found {record!r:.40}')
-    value = record.get(key, default)
-    if type(value) is not expected:
-        found = f"is {value!r:.40}" if key in record else "is absent"
-        raise InputError(f'"{key}" must be {_JSON_NAMES[expected]}, but {found}')
-    return value
-
-
 def _integers(items: Any) -> list[int]:
     if type(items) is not list or not all(type(item) is int and abs(item) <= 1 << 63 for item in items):
         raise InputError(f"expected a list of 64-bit integers, found {items!r:.40}")
     return list(items)
 
 
-def attributes_of(op: Json, key: str = "A") -> dict[str, Json]:
-    return {field(entry, "N", str): field(entry, "AT", dict) for entry in field(op, key, list, [])}
+def attributes_of(op: Json) -> dict[str, Json]:
+    return {field(entry, "N", str): field(entry, "AT", dict) for entry in field(op, "A", list, [])}
 
 
 def decode(attr: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from opdef.errors import UnsupportedError
 from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.graph.meta import MetaTensor
+from opdef.graph.paddle.conventions import keeps_statistics
 from opdef.graph.paddle.pir import syntax
 from opdef.graph.paddle.pir.aliasing import borrowed_operands, borrowed_outputs
 from opdef.graph.paddle.pir.emit import Emitter, Ref, declared_type
@@ -18,13 +19,12 @@ from opdef.graph.paddle.pir.reader import BOOKKEEPING, Source, ValueOrigin, buil
 from opdef.graph.paddle.pir.signatures import MUTABLE, PREFIX, Signature, signature
 from opdef.graph.paddle.pir.syntax import Json
 from opdef.graph.paddle.pir.translate import TOLERANCES, to_pir
-from opdef.graph.paddle.rules import keeps_statistics
 from opdef.registry import PADDLE
 
 
 def write_pir(model: Model) -> tuple[bytes, dict[str, Value]]:
     """The graph file, and the weights by name."""
-    weights = {value.name: value for graph in model.graph.graphs() for value in graph.weights}
+    weights = {value.name: value for value in model.graph.all_weights()}
     source = model.origin if isinstance(model.origin, Source) else None
     # The IR forgets where constants and lists stood among the ops, so an unedited model keeps its text.
     if source and _is_unedited(model, source):
@@ -43,12 +43,11 @@ def _is_unedited(model: Model, source: Source) -> bool:
     if not all(isinstance(node.origin, Op) for node in model.graph.walk()):
         return False
     original = build(source)
-    return original.output_names == model.output_names and list(_facts(model.graph)) == list(
-        _facts(original.graph)
-    )
+    same_nodes = list(_comparable(model.graph)) == list(_comparable(original.graph))
+    return same_nodes and original.output_names == model.output_names
 
 
-def _facts(root: Graph) -> Iterator[object]:
+def _comparable(root: Graph) -> Iterator[object]:
     for graph in root.graphs():
         yield [[(v.name, v.meta) for v in values] for values in (graph.inputs, graph.weights, graph.outputs)]
         for node in graph:
@@ -221,7 +220,7 @@ class _Writer:
         if refs:
             return [refs[0]]
         if form in MUTABLE and name in node.attrs:
-            return [self.out.constant(node.attrs[name], form, _is_single(node, name))]
+            return [self.out.constant(node.attrs[name], form, _fits_float32(node, name))]
         if not form.endswith("?"):
             raise UnsupportedError(f"PIR needs its {name}")
         return [None]
@@ -260,7 +259,7 @@ def _result_types(node: Node, name: str, found: Signature, origin: Op | None) ->
     return [syntax.type_of(MetaTensor(None, like[0].meta.dtype))]
 
 
-def _is_single(node: Node, name: str) -> bool:
+def _fits_float32(node: Node, name: str) -> bool:
     """Whether float32 will do for a scalar attribute: it holds the number, or the op computes no finer."""
     number = node.attrs[name]
     if not isinstance(number, float | np.floating) or name in TOLERANCES:
@@ -294,7 +293,7 @@ def _attributes(node: Node, found: Signature, origin: Op | None) -> dict[str, Js
         kind = found.attrs.get(name, "scalar")
         if not unchanged and kind != "place" and found.inputs.get(name) not in MUTABLE:
             # Paddle's own passes crash on another width than its exporter writes: float64 only for `full`.
-            if kind == "scalar" and not found.name.startswith("full") and _is_single(node, name):
+            if kind == "scalar" and not found.name.startswith("full") and _fits_float32(node, name):
                 kind = "f32"
             attrs[name] = syntax.encode(value, kind)
     for name, kind in found.attrs.items():

@@ -122,9 +122,8 @@ def pool(
         return pooling.max_pool(x, bounds, channels_last=last)
     means = pooling.avg_pool(x, bounds, channels_last=last, count_padding=not exclusive)
     # ceil_mode can add a window that starts beyond the end. Paddle gives it a negative size, so a mean of 0.
-    for index, axis in enumerate(
-        [] if whole else geometry(sizes, ksize, strides, paddings, padding_algorithm)
-    ):
+    axes = [] if whole else geometry(sizes, ksize, strides, paddings, padding_algorithm)
+    for index, axis in enumerate(axes):
         if axis and (counts[index] - 1) * axis.stride > axis.size + axis.before * (1 if exclusive else 2):
             means.swapaxes(0, index + (1 if last else 2))[-1] = 0
     return means

@@ -1,4 +1,4 @@
-"""What the readers and writers of both formats agree on."""
+"""What Paddle's two formats share: size limits, dynamic dimensions, and batch_norm's in-place statistics."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -34,19 +34,3 @@ def shape_of(dims: Iterable[int]) -> Shape:
 def dims_of(meta: MetaTensor) -> list[int]:
     """Neither format can say that a rank is unknown; Paddle writes one dynamic dimension then."""
     return [-1] if meta.shape is None else [dim if isinstance(dim, int) else -1 for dim in meta.shape]
-
-
-class Names:
-    """Hands out names that nothing else has."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-        self._counts: dict[str, int] = {}
-
-    def fresh(self, stem: str, separator: str = "_") -> str:
-        name = stem
-        while name in self._taken:
-            self._counts[stem] = self._counts.get(stem, 0) + 1
-            name = f"{stem}{separator}{self._counts[stem]}"
-        self._taken.add(name)
-        return name
