@@ -1,1 +1,1 @@
-"""What `verify`, `probe` and `audit` share: one input generator, comparer, noise model and sandbox."""
+"""What `verify`, `probe` and `audit` share: one input generator, one comparer and one noise model."""

@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -178,6 +178,11 @@ def slice_peaks(sizes: Array) -> Array:
 def magnitudes(array: Array) -> Array:
     """Absolute values, with 0 for NaN and infinity."""
     return np.asarray(np.nan_to_num(np.abs(widened(array)), nan=0, posinf=0))
+
+
+def holds_floats(result: Any) -> TypeGuard[Array]:
+    """Whether it is an array whose elements may be off by rounding."""
+    return isinstance(result, np.ndarray) and result.dtype.name in TOLERANCE
 
 
 def widened(array: Array) -> Array:

@@ -41,7 +41,7 @@ def draw(shape: Sequence[int], dtype: DTypeLike, style: Style | str, random: np.
     elif is_integer(kind):
         data = _integers(shape, kind, style, random)
     elif style is WIDE:
-        data = _wide(shape, 1000, random)
+        data = every_magnitude(shape, random, 1, 1000)
     else:
         data = random.normal(0, style.spread, shape)
         data = style.sign * (np.abs(data) + 0.05) if style.sign else data
@@ -58,17 +58,17 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
 def _integers(shape: tuple[int, ...], dtype: np.dtype[Any], style: Style, random: np.random.Generator) -> Any:
     unsigned = dtype.name.startswith("u")
     if style is WIDE and dtype.kind in "iu":
-        data = _wide(shape, min(np.iinfo(dtype).max, 1 << 40), random)
+        data = every_magnitude(shape, random, 1, min(np.iinfo(dtype).max, 1 << 40))
         return np.abs(data) if unsigned else data
     high = 256 if dtype == np.uint8 else 8
     data = random.integers(1 if style.sign else 0 if unsigned else 1 - high, high, shape)
     return -data if style.sign < 0 and not unsigned else data
 
 
-def _wide(shape: tuple[int, ...], largest: int, random: np.random.Generator) -> Array:
-    """Every magnitude with both signs, the largest first so that even two elements reach it."""
+def every_magnitude(shape: tuple[int, ...], random: np.random.Generator, least: float, most: float) -> Array:
+    """Numbers of both signs. Even two elements reach the largest magnitude."""
     count = int(np.prod(shape))
-    data = np.repeat(np.geomspace(largest, 1, (count + 1) // 2), 2)[:count] * random.uniform(0.7, 1, count)
+    data = np.repeat(np.geomspace(most, least, (count + 1) // 2), 2)[:count] * random.uniform(0.7, 1, count)
     data[1::2] *= -1
     return random.permutation(data).reshape(shape)
 

@@ -21,19 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.difftest.contents import Context, contents, overridden
-from opdef.difftest.draws import (
-    FLAT,
-    LARGE,
-    MIXED,
-    NEGATIVE,
-    POSITIVE,
-    SMALL,
-    STYLES,
-    WHOLE,
-    WIDE,
-    Style,
-    draw,
-)
+from opdef.difftest.draws import FLAT, LARGE, MIXED, NEGATIVE, POSITIVE, SMALL, WHOLE, WIDE, Style
 from opdef.difftest.needs import needs_of
 from opdef.difftest.relations import Relations
 from opdef.difftest.solver import Assignment, Solver
@@ -41,8 +29,6 @@ from opdef.difftest.wishes import FALLBACKS, USUAL, Wish, edges, wished
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph import Model, Value
 from opdef.infermeta.polynomial import as_atom, evaluate, symbols
-
-__all__ = ["STYLES", "InputGenerator", "InputSet", "Style", "draw"]
 
 MAX_ELEMENTS = 1 << 28  # in one generated input
 MAX_TENSOR_BYTES = 1 << 29  # in one tensor that a run computes, beyond the size of the largest weight
@@ -101,7 +87,7 @@ class InputGenerator:
                 seen.append(found)
                 yield self._fill(title, MIXED, found, None)._replace(ordinary=False)
 
-    def sized(self, sizes: Mapping[SizeKey, int] | int, style: Style = MIXED) -> InputSet | None:
+    def sized(self, sizes: Mapping[SizeKey, int] | int) -> InputSet | None:
         """A set with these sizes, or with every size but the batch as near as can be to one number.
 
         None if the model cannot take them, or not within the memory budget.
@@ -113,11 +99,11 @@ class InputGenerator:
                 wishes, pins = self._wishes(self._wish, 1), self._dims[0] | self._pins(sizes)
             except InputError:
                 return None
-        found = self._fit(style, wishes, pins, self._relations.plain, shrink=False)
+        found = self._fit(MIXED, wishes, pins, self._relations.plain, shrink=False)
         if found is None:
             return None
-        title = f"inputs with {self._describe(found)}" if self._relations.free else f"{style.name} inputs"
-        return self._fill(title, style, found, None)._replace(ordinary=False)
+        title = f"inputs with {self._describe(found)}" if self._relations.free else f"{MIXED.name} inputs"
+        return self._fill(title, MIXED, found, None)._replace(ordinary=False)
 
     def fallbacks(self) -> Iterator[InputGenerator]:
         """Generators to try when no ordinary set runs: equal and larger sizes, and integers of 0 and 1."""
@@ -126,16 +112,8 @@ class InputGenerator:
             other._wish, other._cautious = wish, True
             yield other
 
-    def legal_range(self, name: str, sizes: Mapping[str, int] | None = None) -> tuple[int, int] | None:
-        """The least and the greatest element of an input that holds indices, at a set's `sizes`."""
-        value = next((value for value in self._needs if value.name == name), None)
-        found = self._fit(MIXED, self._wishes(self._wish, 1), self._dims[0], self._relations.roomy) or {}
-        found |= {
-            atom: (sizes or {})[f.name] for atom, f in self._relations.free.items() if f.name in (sizes or {})
-        }
-        return None if value is None else self._legal(value, found)
-
     def _legal(self, value: Value, sizes: Assignment) -> tuple[int, int] | None:
+        """The least and the greatest element of an input that holds indices."""
         limits, dtype = self._needs[value].limits, self._relations.declared[value].meta.dtype
         if not limits or dtype is None or dtype.kind not in "iu":
             return None

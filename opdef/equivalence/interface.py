@@ -7,12 +7,13 @@ import numpy as np
 
 from opdef.difftest.compare import compare
 from opdef.difftest.noise import NUDGE
-from opdef.equivalence.side import upstream
+from opdef.equivalence.walks import named_outputs, named_results, upstream
 from opdef.errors import InputError
 from opdef.graph import MetaTensor, Model, Value
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import reads
 from opdef.infermeta.sizes import Sizes
+from opdef.registry.text import first_few
 
 
 class Change(NamedTuple):
@@ -40,9 +41,8 @@ def _inputs(before: Model, after: Model) -> Iterator[Change]:
         else:
             yield Change("broken" if value in needed else "narrower", message, f"'{value.name}' is not read")
     yield from (Change("broken", f"the second has gained the input '{n}'") for n in news if n not in olds)
-    required = [[n for n, v in one.items() if n in other and not olds[n].overridable] for one, other in
-                ((olds, news), (news, olds))]  # fmt: skip
-    if required[0] != required[1]:
+    required = {name for name, value in olds.items() if name in news and not value.overridable}
+    if [name for name in olds if name in required] != [name for name in news if name in required]:
         yield Change("broken", "the inputs are in another order")
     tied: dict[str, Any] = {}  # for each name of a size in the second, what the first has there
     for name in [name for name in olds if name in news]:
@@ -72,7 +72,7 @@ def _same_default(old: Any, new: Any) -> bool:
 
 def _outputs(before: Model, after: Model) -> Iterator[Change]:
     olds, news = (dict(zip(m.output_names, m.declared_outputs(), strict=True)) for m in (before, after))
-    inner = _by_name(before) if news.keys() - olds.keys() else {}
+    inner = named_results(before) if news.keys() - olds.keys() else {}
     kept = f"only {_named(list(news))} kept"
     is_part = bool(news) and all(name in olds or name in inner for name in news)
     for verb, names, others in (("lost", olds, news), ("gained", news, olds)):
@@ -91,7 +91,7 @@ def _outputs(before: Model, after: Model) -> Iterator[Change]:
 
 def _named(names: list[str]) -> str:
     """The subject of a sentence, with its verb."""
-    listed = ", ".join(f"'{name}'" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    listed = first_few([f"'{name}'" for name in names], 3)
     return f"{listed} {'is' if len(names) == 1 else 'are'}"
 
 
@@ -100,13 +100,8 @@ def _only_precision(old: MetaTensor, new: MetaTensor) -> bool:
     return are_floats and old.dtype != new.dtype and not MetaTensor(old.shape).conflicts(new)
 
 
-def _by_name(model: Model) -> dict[str, Value]:
-    inner = {value.name: value for node in model.graph for value in node.output_values}
-    return inner | dict(zip(model.output_names, model.graph.outputs, strict=True))
-
-
 def _read_by(model: Model, outputs: list[str]) -> set[Value]:
-    named = _by_name(model)
+    named = named_results(model)
     kept = [named[name] for name in outputs if name in named]
     return {*kept, *(value for node in upstream(kept) for value in reads(node))}
 
@@ -114,7 +109,7 @@ def _read_by(model: Model, outputs: list[str]) -> set[Value]:
 def narrowed(before: Model, after: Model) -> Model:
     """The first model, cut down to the second's narrower interface."""
     model, news = before.copy(), {value.name: value for value in after.graph.inputs}
-    graph, named = model.graph, _by_name(model)
+    graph, named = model.graph, named_results(model)
     if model.output_names != after.output_names:
         graph.outputs, model.output_names = [named[n] for n in after.output_names], list(after.output_names)
         live = upstream(graph.outputs)
@@ -156,15 +151,13 @@ def new_promises(before: Model, after: Model) -> dict[str, MetaTensor]:
 
 def are_kept(promises: Mapping[str, MetaTensor], model: Model) -> bool:
     """Whether the model's symbolic shapes show that these declarations hold at every size."""
-    sizes, named = Sizes(model), dict(zip(model.output_names, model.graph.outputs, strict=True))
+    sizes, named = Sizes(model), named_outputs(model)
     for name, declared in promises.items():
         shape = sizes[named[name]].shape
         if shape is None or len(shape) != declared.rank:
             return False
-        if any(
-            isinstance(dim, int) and dim != size
-            for dim, size in zip(declared.shape or (), shape, strict=True)
-        ):
+        pairs = zip(declared.shape or (), shape, strict=True)
+        if any(isinstance(dim, int) and dim != size for dim, size in pairs):
             return False
     return True
 

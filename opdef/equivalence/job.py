@@ -12,10 +12,12 @@ from opdef.difftest.noise import Outcome
 from opdef.equivalence.given import Given, checked
 from opdef.equivalence.interface import broken_promise
 from opdef.equivalence.results import Compared, Status, Verification
-from opdef.equivalence.side import Runner
-from opdef.equivalence.trials import Trial, TrialInputs
+from opdef.equivalence.runners import Runner
+from opdef.equivalence.trials import Tester, Trial, TrialInputs
+from opdef.equivalence.walks import named_outputs
 from opdef.errors import OpdefError, UnsupportedError
-from opdef.graph import MetaTensor
+from opdef.graph import MetaTensor, Value
+from opdef.registry.text import first_few
 from opdef.runtime.errors import Aborted
 
 Progress = Callable[[float, float | None], None]
@@ -46,12 +48,15 @@ class Job:
     def generator(self) -> InputGenerator:
         return InputGenerator(self.first.side.model, seed=self.seed, shapes=self.shapes, dims=self.dims)
 
+    @cached_property
+    def _outputs(self) -> dict[str, Value]:
+        return named_outputs(self.first.side.model)
+
     def given_sets(self) -> Iterator[TrialInputs]:
         for given in self.given:
             yield TrialInputs(given.title, checked(given, self.first.side.model), "given")
 
     def generated_sets(self, *, edges: bool = True) -> Iterator[TrialInputs]:
-        """The usual sets. While none has run, more cautious ones follow."""
         if self.only_inputs:
             return
         like = next(self.given_sets()).arrays if self.given and not self.shapes else None
@@ -63,7 +68,7 @@ class Job:
             self.refusal = self.refusal or error
 
     def fall_back(self) -> Iterator[None]:
-        """Yields once for each generator of inputs, and stops as soon as some set has run."""
+        """Yields once, and then with ever more cautious generators of inputs while no set has run."""
         yield
         if self.only_inputs or self.like is not None or isinstance(self.refusal, UnsupportedError):
             return
@@ -109,21 +114,22 @@ class Job:
         for name, (outcome, difference, _) in trial.weighed.items():
             ok = outcome is not Outcome.DIFFERENT
             if not ok or trial.inputs.kind != "edge":  # on huge inputs, a huge error may be only rounding
-                errors = difference.error, difference.absolute
-                self.compared(Compared(name, self.op_of(name), True, ok, *errors))
+                self.note_output(name, ok, difference.error, difference.absolute)
         if broken := broken_promise(self.promises, trial.actual):
             return self.differ(f"{broken[1]} on {trial.inputs.title}", trial.inputs, broken[0])
         return None
 
-    def compared(self, now: Compared) -> None:
+    def note_output(self, name: str, ok: bool, error: float, absolute: float) -> None:
+        self.note_tensor(Compared(name, self.op_of(name), True, ok, error, absolute))
+
+    def note_tensor(self, now: Compared) -> None:
         was = self._tensors.get((now.name, now.is_output), now)
         self._tensors[now.name, now.is_output] = now._replace(
             ok=now.ok and was.ok, error=max(now.error, was.error), absolute=max(now.absolute, was.absolute)
         )
 
     def op_of(self, output: str) -> str:
-        model = self.first.side.model
-        node = model.graph.outputs[model.output_names.index(output)].producer
+        node = self._outputs[output].producer
         return node.type if node else ""
 
     def excuse(self, trial: Trial) -> None:
@@ -131,8 +137,8 @@ class Job:
         if (worst := trial.worst) and trial.inputs.kind != "edge" and self._excuses < _MAX_EXCUSES:
             self._excuses += 1
             self.seen.notes.append(
-                f"on {trial.inputs.title}, output '{worst[0]}' is out of tolerance "
-                f"({worst[1].difference.cause}), but rounding alone explains that"
+                f"on {trial.inputs.title}, output '{worst.name}' is out of tolerance "
+                f"({worst.difference.cause}), but rounding alone explains that"
             )
 
     def second_failed(self, error: OpdefError, inputs: TrialInputs | None = None) -> Verification:
@@ -140,7 +146,7 @@ class Job:
         is_ours = isinstance(error, UnsupportedError) and self.second.engine.name == "opdef"
         place = f" on {inputs.title}" if inputs else ""
         if isinstance(error, Aborted) or is_ours:
-            return self.verdict("inconclusive", f"the second could not be run{place}: {error}")
+            return self.inconclusive(f"the second could not be run{place}: {error}")
         try:
             self.second.open()
         except OpdefError:
@@ -151,22 +157,29 @@ class Job:
         self, trials: Iterable[Trial], judge: Callable[[Trial], Verification | None]
     ) -> Verification | None:
         """The first verdict that a trial leads to. Given sets all run, so that it can say which ones pass."""
-        found = None
+        found: Verification | None = None  # a verdict is true only if it is "agree"
         for trial in trials:
             is_given = trial.inputs.kind == "given"
-            if found and not is_given:
+            if found is not None and not is_given:
                 break
             verdict = self.record(trial)
             verdict = judge(trial) if verdict is None else verdict
             if verdict is None and is_given:
                 self.seen.passed.append(trial.inputs.title)
-            elif verdict is not None and not found:
-                found = [verdict]
+            elif verdict is not None and found is None:
+                found = verdict
                 if not is_given:
                     break
-        if not found:
+        if found is None:
             return None
-        return self.verdict(found[0].status, found[0].reason, tensor=found[0].tensor, inputs=found[0].inputs)
+        return self.verdict(found.status, found.reason, tensor=found.tensor, inputs=found.inputs)
+
+    def inconclusive(self, reason: str) -> Verification:
+        return self.verdict("inconclusive", reason)
+
+    def nothing_ran(self, tester: Tester) -> Verification:
+        cause = tester.refusal or self.refusal
+        return self.inconclusive(f"no generated inputs suit the model, so give --inputs ({cause})")
 
     def differ(
         self, reason: str, inputs: TrialInputs | None = None, tensor: str | None = None
@@ -177,8 +190,7 @@ class Job:
         seen = self.seen
         notes = list(seen.notes)
         if status != "agree" and seen.passed:
-            more = len(seen.passed) - _NAMED_SETS
-            named = ", ".join(seen.passed[:_NAMED_SETS]) + f" and {more} more" * (more > 0)
+            named = first_few(seen.passed, _NAMED_SETS)
             notes.append(f"they agree on {len(seen.passed)} of {len(self.given)} given sets: {named}")
         tensors = sorted(self._tensors.values(), key=lambda tensor: tensor.is_output)
         return replace(seen, status=status, reason=reason, tensors=tensors, notes=notes, **fields)

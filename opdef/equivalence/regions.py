@@ -10,12 +10,12 @@ import numpy as np
 from opdef.difftest.compare import MIN_SLICE, TOLERANCE, compare
 from opdef.difftest.noise import Outcome
 from opdef.equivalence.aims import ENDLESS, aims_of
-from opdef.equivalence.boundary import RegionInputs
-from opdef.equivalence.chance import draws
 from opdef.equivalence.coverage import Coverage, has_threshold
 from opdef.equivalence.proof import ConstantDifference, Region
+from opdef.equivalence.randomness import draws
+from opdef.equivalence.region_inputs import RegionInputs
 from opdef.equivalence.results import OpenRegion, RegionStatus
-from opdef.equivalence.side import Runner
+from opdef.equivalence.runners import Runner
 from opdef.equivalence.steering import against_constants, steered
 from opdef.equivalence.trials import Tester, Trial, TrialInputs, says_something
 from opdef.errors import OpdefError, UnsupportedError
@@ -49,6 +49,16 @@ class RegionTest:
     def stands_alone(self) -> bool:
         """Whether it can be cut out. The others are tested by running the whole models."""
         return self.region.cause not in ("empty", "limit") and bool(self.region.outputs)
+
+    @property
+    def can_replay(self) -> bool:
+        """Whether a run of the whole first model can give what it reads."""
+        return self.stands_alone and not self.region.path
+
+    @property
+    def blamed_constant(self) -> str:
+        """The constant that differs, if nothing else does."""
+        return str(self.region.constants[0]) if self.region.cause == "constant" else ""
 
     def described(self) -> OpenRegion:
         region = self.region
@@ -93,12 +103,9 @@ class RegionTest:
 
     def replay(self, real: Mapping[Value, Any], like: TrialInputs) -> Trial | None:
         """Both sides on exactly the values that the first model computes. None if they cannot be run."""
-        feeds = self._feeds(real)
+        inputs = TrialInputs(like.title, self._feeds(real), "edge" if like.kind == "edge" else "ordinary")
         try:
-            kind: Any = "edge" if like.kind == "edge" else "ordinary"
-            return next(
-                self._tester(feeds, finite_only=False).trials([TrialInputs(like.title, feeds, kind)]), None
-            )
+            return next(self._tester(inputs.arrays, finite_only=False).trials([inputs]), None)
         except OpdefError:
             return None
         finally:
@@ -107,15 +114,14 @@ class RegionTest:
     def is_fault(self, trial: Trial) -> bool:
         if trial.failure or not (worst := trial.worst):
             return trial.failure is not None and not isinstance(trial.failure, Aborted | UnsupportedError)
-        outcome, difference, _ = worst[1]
         # Rounding that changes much of a result is a fault too, but on edge inputs only if it flips steps.
         counts = trial.inputs.kind != "edge" or self._jumps
-        is_wide = outcome is Outcome.NOISY and counts and difference.share > MAX_FLIPS
-        return outcome is Outcome.DIFFERENT or is_wide
+        is_wide = worst.outcome is Outcome.NOISY and counts and worst.difference.share > MAX_FLIPS
+        return worst.outcome is Outcome.DIFFERENT or is_wide
 
     def faulty_value(self, trial: Trial) -> Value:
         """The first model's output of the region that differs in a faulty trial."""
-        return self.region.outputs[list(trial.expected).index(trial.worst[0]) if trial.worst else 0].before
+        return self.region.outputs[list(trial.expected).index(trial.worst.name) if trial.worst else 0].before
 
     @property
     def changed_constant(self) -> ConstantDifference | None:
@@ -135,7 +141,7 @@ class RegionTest:
     def _after_passing(
         self, results: list[list[Any]], tester: Tester, base: Mapping[str, Any]
     ) -> tuple[RegionStatus, str]:
-        if tester.random or any(map(draws, (*self.region.before, *self.region.after))):
+        if tester.random or any(map(draws, self.region.nodes)):
             return "untestable", "it holds a random op, so only the spread of its results was compared"
         can_vary = any(base[name].size for name in self.inputs.free(base)) or bool(self.inputs.sizes)
         for pair, *values in zip(self.region.outputs, *results, strict=True):
@@ -165,7 +171,7 @@ class RegionTest:
     def _cause(self, trial: Trial) -> str:
         if not trial.worst:
             return f"only the first runs: {trial.failure}"
-        return f"in '{self.faulty_value(trial).name}' {trial.worst[1].difference.cause}"
+        return f"in '{self.faulty_value(trial).name}' {trial.worst.difference.cause}"
 
     @cached_property
     def _jumps(self) -> bool:

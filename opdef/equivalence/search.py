@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE
+from opdef.difftest.compare import holds_floats
 from opdef.difftest.inputs import InputGenerator
-from opdef.equivalence.aims import Aims, aims_of, thresholds, varied
+from opdef.equivalence.aims import Aims, aims_of, thresholds
 from opdef.equivalence.proof import Region, prove
 from opdef.equivalence.regions import RegionTest
-from opdef.equivalence.side import Runner
+from opdef.equivalence.runners import Runner
 from opdef.equivalence.steering import Target, against_constants, steered
 from opdef.equivalence.trials import TrialInputs
+from opdef.equivalence.variants import varied
 from opdef.graph import Model, Value
 
 MAX_REGIONS = 8  # that are aimed at
@@ -64,12 +65,8 @@ def _planted(test: RegionTest, model: Model, like: Mapping[str, Any]) -> Iterato
     """Where a region reads the model's own inputs, the values on which it differs alone."""
     if test.witness:
         arrays, inputs = test.witness.inputs.arrays, set(model.graph.inputs)
-        own = {
-            one.before.name: arrays[n]
-            for n, group in test.inputs.groups.items()
-            for one in group
-            if one.before in inputs
-        }
+        read = ((one.before, name) for name, group in test.inputs.groups.items() for one in group)
+        own = {value.name: arrays[name] for value, name in read if value in inputs}
         if own:
             yield TrialInputs(test.witness.inputs.title, {**like, **own})
 
@@ -120,17 +117,15 @@ def _steered(tests: Sequence[RegionTest], first: Runner, like: Mapping[str, Any]
 def _targets(tests: Sequence[RegionTest]) -> Iterator[Target]:
     """What each region reads where it differs alone."""
     for test in tests:
-        if test.witness and test.witness.worst:
-            difference = test.witness.worst[1].difference
-            for name, source in test.inputs.sources.items():
-                array = test.witness.inputs.arrays[name]
-                if isinstance(array, np.ndarray) and array.dtype.name in TOLERANCE and array.size:
-                    is_aligned = array.size == difference.size and array.ndim == len(difference.at)
-                    at = (
-                        tuple(np.minimum(difference.at, np.array(array.shape, int) - 1))
-                        if is_aligned
-                        else None
-                    )
-                    goal = float(array[at] if at is not None else array.flat[np.argmax(np.abs(array))])
-                    if np.isfinite(goal):
-                        yield source, goal
+        if not test.witness or not (worst := test.witness.worst):
+            continue
+        for name, source in test.inputs.sources.items():
+            array, at = test.witness.inputs.arrays[name], worst.difference.at
+            if not holds_floats(array) or not array.size:
+                continue
+            if array.size == worst.difference.size and array.ndim == len(at):
+                goal = float(array[tuple(np.minimum(at, np.array(array.shape, int) - 1))])
+            else:
+                goal = float(array.flat[np.argmax(np.abs(array))])
+            if np.isfinite(goal):
+                yield source, goal

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, widened
-from opdef.equivalence.side import Runner, upstream
+from opdef.difftest.compare import holds_floats, widened
+from opdef.equivalence.runners import Runner
 from opdef.equivalence.trials import GENERATED_SECONDS, TrialInputs
+from opdef.equivalence.walks import upstream
 from opdef.errors import OpdefError
 from opdef.graph import Node, Value
 from opdef.graph.meta import Array
@@ -25,7 +26,7 @@ def against_constants(nodes: Iterable[Node]) -> Iterator[Target]:
     """Each computed operand of these nodes, with a floating number that it meets there."""
     for node in nodes:
         numbers = (one.const for one in node.input_values if one.meta.size == 1)
-        for number in (one for one in numbers if one is not None and one.dtype.name in TOLERANCE):
+        for number in filter(holds_floats, numbers):
             if np.isfinite(goal := float(number.item().real)):
                 yield from ((one, goal) for one in node.input_values if one.producer)
 
@@ -33,15 +34,14 @@ def against_constants(nodes: Iterable[Node]) -> Iterator[Target]:
 def steered(runner: Runner, like: Mapping[str, Any], targets: Iterable[Target]) -> Iterator[TrialInputs]:
     """Multiples of `like`, and of all ones, for which some element of each target is at or by its goal."""
     model = runner.side.inferred
-    floats = [n for n, one in like.items() if isinstance(one, np.ndarray) and one.dtype.name in TOLERANCE]
-    defaults = {one.name: one.weight.array for one in model.graph.inputs if one.weight}
+    floats = [name for name, array in like.items() if holds_floats(array)]
     ones = {name: np.ones_like(like[name]) for name in floats}
     for value, goal in targets if floats else ():
         nodes = upstream([value])
         part = runner.on(extract(model, (node for node in model.graph if node in nodes), [value]))
         found: list[dict[str, Any]] = []
         for direction in ({**like, **ones}, like):
-            scaled = partial(_scaled, {**defaults, **direction}, floats)
+            scaled = partial(_scaled, {**runner.side.defaults, **direction}, floats)
             found += map(scaled, _crossing(partial(_miss, part, scaled, goal)))
         runner.sessions.close(part)
         yield from (TrialInputs(f"inputs that bring '{value.name}' to {goal:g}", arrays) for arrays in found)

@@ -1,18 +1,19 @@
 """Running two models on sets of inputs, and weighing how far their outputs differ."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, compare, scale, widened
+from opdef.difftest.compare import TOLERANCE, Difference, compare, holds_floats, scale, widened
 from opdef.difftest.noise import NOISE_FACTOR, NUDGE, NUDGED_RUNS, Outcome, Weighed, nudged, precision, weigh
-from opdef.equivalence import chance
+from opdef.equivalence import randomness
 from opdef.equivalence.float64 import in_float64, lengthened
 from opdef.equivalence.proof import Pair
-from opdef.equivalence.side import Runner, upstream, with_inner
+from opdef.equivalence.runners import Runner
+from opdef.equivalence.walks import named_outputs, upstream, with_inner
 from opdef.errors import OpdefError, UnsupportedError
 from opdef.graph import Model
 from opdef.runtime.errors import Aborted, prefixed
@@ -30,6 +31,14 @@ class TrialInputs(NamedTuple):
     kind: Literal["given", "ordinary", "edge"] = "edge"
 
 
+class Worst(NamedTuple):
+    """The output of a trial that is furthest out of tolerance."""
+
+    name: str
+    outcome: Outcome
+    difference: Difference
+
+
 class Trial(NamedTuple):
     inputs: TrialInputs
     expected: Mapping[str, Any]
@@ -38,10 +47,16 @@ class Trial(NamedTuple):
     failure: OpdefError | None = None  # why the second model did not run
 
     @property
-    def worst(self) -> tuple[str, Weighed] | None:
-        """The output that is furthest out of tolerance, if any is."""
-        failing = [item for item in self.weighed.items() if item[1].outcome is not Outcome.SAME]
-        return max(failing, key=lambda item: item[1].outcome, default=None)
+    def worst(self) -> Worst | None:
+        outputs = (Worst(name, one.outcome, one.difference) for name, one in self.weighed.items())
+        failing = [one for one in outputs if one.outcome is not Outcome.SAME]
+        return max(failing, key=lambda one: one.outcome, default=None)
+
+    @property
+    def unexplained(self) -> Worst | None:
+        """The worst output, if rounding does not explain it."""
+        worst = self.worst
+        return worst if worst and worst.outcome is Outcome.DIFFERENT else None
 
 
 class Tester:
@@ -72,9 +87,11 @@ class Tester:
         self._tolerances: dict[str, float] = {}
         self._drawing, self._drawn = first, [pair.before.name for pair in drawn]
         if drawn:
-            self._drawing = Runner(first.side, first.engine, first.sessions, self._drawn)
-            self.first = first.on(chance.with_stand_ins(first.side.model, [one.before for one in drawn]))
-            self.second = second.on(chance.with_stand_ins(second.side.model, [one.after for one in drawn]))
+            self._drawing = first.returning(self._drawn)
+            self.first = first.on(randomness.with_stand_ins(first.side.model, [one.before for one in drawn]))
+            self.second = second.on(
+                randomness.with_stand_ins(second.side.model, [one.after for one in drawn])
+            )
 
     def trials(self, sets: Iterable[TrialInputs], limit: int | None = None) -> Iterator[Trial]:
         """A trial for each set, up to `limit`, on which the first model runs."""
@@ -111,7 +128,7 @@ class Tester:
                 self._aborts += isinstance(error, UnsupportedError)
                 continue
             self._has_run = True
-            handed = {chance.stand_in(number): expected[name] for number, name in enumerate(self._drawn)}
+            handed = {randomness.stand_in(number): expected[name] for number, name in enumerate(self._drawn)}
             yield inputs._replace(arrays={**inputs.arrays, **handed}), expected
 
     def _second_run(self, inputs: TrialInputs) -> dict[str, Any] | OpdefError:
@@ -171,17 +188,8 @@ class Tester:
         except OpdefError:
             self._in_float64 = False  # some op has no such kernel, or casts back
             return []
-        return [
-            name
-            for name, gap in gaps.items()
-            if compare(
-                firsts[name],
-                seconds[name],
-                1e-6 * min(gap, tiny),
-                TOLERANCE["float32"],
-                finite_only=self.finite_only,
-            ).ok
-        ]
+        compared = partial(compare, tolerance=TOLERANCE["float32"], finite_only=self.finite_only)
+        return [n for n, gap in gaps.items() if compared(firsts[n], seconds[n], 1e-6 * min(gap, tiny)).ok]
 
     @cached_property
     def _float64_runners(self) -> list[Runner]:
@@ -191,7 +199,7 @@ class Tester:
         """What both models work out in a short format is no more exact for being cast to a long one."""
 
         def of(model: Model) -> float:
-            nodes = upstream([model.graph.outputs[model.output_names.index(output)]])
+            nodes = upstream([named_outputs(model)[output]])
             return TOLERANCE[precision(model, with_inner(nodes))]
 
         if output not in self._tolerances:
@@ -202,13 +210,13 @@ class Tester:
         self, names: list[str], inputs: TrialInputs, expected: Mapping[str, Any]
     ) -> dict[str, bool]:
         """For each of these outputs that varies from run to run, whether its distribution has changed."""
-        random = chance.random_outputs(self.first.side.model) if names else set()
+        random = randomness.random_outputs(self.first.side.model) if names else set()
         names = [name for name in names if name in random]
         if not names:
             return {}
         try:
             firsts, seconds = (
-                [one.run(inputs.arrays, _seconds(inputs)) for _ in range(chance.SAMPLES)]
+                [one.run(inputs.arrays, _seconds(inputs)) for _ in range(randomness.SAMPLES)]
                 for one in (self.first, self.second)
             )
         except OpdefError:
@@ -217,7 +225,9 @@ class Tester:
         names = [name for name in names if not all(compare(expected[name], one[name]).ok for one in firsts)]
         self.random.update(names)
         return {
-            name: chance.distributions_differ([one[name] for one in firsts], [one[name] for one in seconds])
+            name: randomness.distributions_differ(
+                [one[name] for one in firsts], [one[name] for one in seconds]
+            )
             for name in names
         }
 
@@ -254,11 +264,7 @@ def converted(arrays: Mapping[str, Any], model: Model) -> dict[str, Any]:
     cast = dict(arrays)
     for value in model.graph.inputs:
         array, dtype = arrays.get(value.name), value.meta.dtype
-        if (
-            isinstance(array, np.ndarray)
-            and dtype is not None
-            and {dtype.name, array.dtype.name} <= TOLERANCE.keys()
-        ):
+        if holds_floats(array) and dtype is not None and dtype.name in TOLERANCE:
             with np.errstate(over="ignore"):
                 cast[value.name] = array.astype(dtype, copy=False)
     return cast

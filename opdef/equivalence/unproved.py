@@ -1,20 +1,21 @@
 """Testing what the prover leaves open: each region alone, then the whole models on inputs aimed at them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from opdef.difftest.compare import compare
 from opdef.difftest.noise import MAX_NOISE, Outcome, precision
-from opdef.equivalence.chance import shared_draws
+from opdef.equivalence.dependent_inputs import untied
 from opdef.equivalence.job import Job
 from opdef.equivalence.proof import Proof, prove
+from opdef.equivalence.randomness import shared_draws
 from opdef.equivalence.regions import MAX_FLIPS, RegionTest
 from opdef.equivalence.results import Compared, Verification
 from opdef.equivalence.search import aimed_sets
-from opdef.equivalence.side import Runner
-from opdef.equivalence.ties import untied
 from opdef.equivalence.trials import Tester, Trial, TrialInputs, says_something
+from opdef.equivalence.walks import named_outputs
 from opdef.errors import OpdefError
 from opdef.graph import Value
 
@@ -67,7 +68,7 @@ class RegionSearch:
                 return found
             self._untie()
         if doubt := self._region_doubt() or self.doubt or self._output_doubt():
-            return job.verdict("inconclusive", doubt)
+            return job.inconclusive(doubt)
         if job.like is None:
             job.seen.notes.append(f"the whole models were not run: {job.refusal or self.tester.refusal}")
         return job.verdict("agree", basis="tested")
@@ -93,15 +94,12 @@ class RegionSearch:
     def _in_true_float16(self, sets: Iterable[TrialInputs]) -> Verification | None:
         """An engine may compute float16 in float32, which hides an overflow that other devices have."""
         job = self.job
-        first, second = (
-            Runner(one.side, one.engine.configured(strict_float16=True), one.sessions)
-            for one in (job.first, job.second)
-        )
+        first, second = (one.configured(strict_float16=True) for one in (job.first, job.second))
         for trial in Tester(first, second, finite_only=True).trials(sets):
-            name, (outcome, difference, _) = trial.worst or ("", (Outcome.SAME, None, 0))
-            if difference and outcome is Outcome.DIFFERENT:
+            if worst := trial.unexplained:
                 place = f"on {trial.inputs.title}, when every float16 result is rounded as on a GPU"
-                return job.differ(f"output '{name}' differs {place}: {difference.cause}", trial.inputs, name)
+                reason = f"output '{worst.name}' differs {place}: {worst.difference.cause}"
+                return job.differ(reason, trial.inputs, worst.name)
         return None
 
     def _judge(self, trial: Trial) -> Verification | None:
@@ -110,48 +108,43 @@ class RegionSearch:
         self._ran = trial.inputs.arrays if self._ran is None else self._ran
         if not (worst := trial.worst):
             return None
-        name, (outcome, difference, _) = worst
+        name, outcome, difference = worst
         job, inputs = self.job, trial.inputs
         origin = self._first_fault(inputs, _MAX_REPLAYS if outcome is Outcome.DIFFERENT else None)
         is_wide = outcome is Outcome.NOISY and difference.share > MAX_FLIPS
         if outcome is not Outcome.DIFFERENT and not origin and not (is_wide and inputs.kind == "given"):
-            if is_wide and inputs.kind == "ordinary" and not self._all_replayable():
+            if is_wide and inputs.kind == "ordinary" and not all(test.can_replay for test in self.tests):
                 self.doubt = self.doubt or (
                     f"output '{name}' differs on {inputs.title} ({difference.cause}), "
                     "but rounding moves it as far in the first model"
                 )
             job.excuse(trial)
             return None
-        job.compared(Compared(name, job.op_of(name), True, False, difference.error, difference.absolute))
+        job.note_output(name, False, difference.error, difference.absolute)
         output = f"output '{name}'" + (f" ({job.op_of(name)})" if job.op_of(name) else "")
         if not origin:
             suspects = [test for test in self.tests if test.status == "differs"] or self.tests
-            cause = f"; {_constant(suspects[0])}" if len(suspects) == 1 and _constant(suspects[0]) else ""
-            return job.differ(f"{output} differs on {inputs.title}: {difference.cause}{cause}", inputs, name)
+            cause = _joined(difference.cause, suspects[0].blamed_constant if len(suspects) == 1 else "")
+            return job.differ(f"{output} differs on {inputs.title}: {cause}", inputs, name)
         test, value = origin
-        cause = f"{difference.cause}; {_constant(test)}" if _constant(test) else difference.cause
-        model = job.first.side.model
-        if value is model.graph.outputs[model.output_names.index(name)]:
+        cause = _joined(difference.cause, test.blamed_constant)
+        if value is named_outputs(job.first.side.model)[name]:
             return job.differ(f"{output} is the first to differ, on {inputs.title}: {cause}", inputs, name)
         tensor = f"tensor '{value.name}'" + (f" ({value.producer.type})" if value.producer else "")
         reason = f"{tensor} is the first to differ, on {inputs.title}; in output '{name}', {cause}"
         return job.differ(reason, inputs, value.name)
 
-    def _all_replayable(self) -> bool:
-        return all(test.stands_alone and not test.region.path for test in self.tests)
-
     def _first_fault(self, inputs: TrialInputs, limit: int | None) -> tuple[RegionTest, Value] | None:
         """The first region that goes wrong on the very values that the first model gives it."""
-        tests = [test for test in self.tests if test.stands_alone and not test.region.path][:limit]
+        tests = [test for test in self.tests if test.can_replay][:limit]
         for test, real in zip(tests, self._captured(tests, inputs.arrays), strict=True):
             trial = test.replay(real, inputs) if real is not None else None
             if trial and test.is_fault(trial):
                 value = test.faulty_value(trial)
                 if trial.worst and not value.is_output:
-                    difference, op = trial.worst[1].difference, value.producer.type if value.producer else ""
-                    self.job.compared(
-                        Compared(value.name, op, False, False, difference.error, difference.absolute)
-                    )
+                    errors = trial.worst.difference.error, trial.worst.difference.absolute
+                    op = value.producer.type if value.producer else ""
+                    self.job.note_tensor(Compared(value.name, op, False, False, *errors))
                 test.status = "differs"
                 return test, value
         return None
@@ -161,15 +154,12 @@ class RegionSearch:
     ) -> Iterator[dict[Value, Any] | None]:
         """What each region reads in a run of the first model, or None where no run gives that."""
         done = 0
-        try:
-            groups = self.tester.first.captured(
-                [list(test.inputs.sources.values()) for test in tests], inputs or {}
-            )
-            for test, real in zip(tests, groups, strict=True) if inputs is not None else ():
-                done += 1
-                yield None if test.region.path else real
-        except OpdefError:
-            pass
+        if inputs is not None:
+            sources = [list(test.inputs.sources.values()) for test in tests]
+            with suppress(OpdefError):
+                for test, real in zip(tests, self.tester.first.captured(sources, inputs), strict=True):
+                    done += 1
+                    yield None if test.region.path else real
         yield from [None] * (len(tests) - done)
 
     def _test_regions(self) -> None:
@@ -218,7 +208,7 @@ class RegionSearch:
 
         def is_unlike(test: RegionTest) -> bool:
             worst = test.witness.worst if test.witness and test.witness.inputs.kind == "ordinary" else None
-            return bool(worst and worst[1].difference.error > MAX_NOISE)
+            return bool(worst and worst.difference.error > MAX_NOISE)
 
         if self.job.like is None:
             return []
@@ -239,14 +229,10 @@ class RegionSearch:
         for test in self.tests:
             if test.status == "passed" and test.changed_constant and not self._widened:
                 test.status, test.finding = "differs", "no test of it showed the effect"
+        reach = self._not_run() if job.like is None else "no input of the model was found to reach that"
         for test in self.tests:
-            cause = "; ".join(filter(None, (_constant(test), test.finding)))
             if test.status == "differs":
-                reach = (
-                    "no input of the model was found to reach that"
-                    if job.like is not None
-                    else self._not_run()
-                )
+                cause = _joined(test.blamed_constant, test.finding)
                 return f"{test.described()} differs on its own ({cause}), but {reach}"
         for test in self.tests:
             if test.status == "untestable":
@@ -268,9 +254,8 @@ class RegionSearch:
 
     def _output_doubt(self) -> str:
         """Where only runs of the whole models speak for a region, their outputs must have said something."""
-        if not self.job.only_inputs and all(
-            test.stands_alone or test.region.cause == "empty" for test in self.tests
-        ):
+        tested_alone = all(test.stands_alone or test.region.cause == "empty" for test in self.tests)
+        if tested_alone and not self.job.only_inputs:
             return ""
         for name in self.tester.outputs:
             if name in self.tester.random:
@@ -282,5 +267,5 @@ class RegionSearch:
         return ""
 
 
-def _constant(test: RegionTest) -> str:
-    return str(test.region.constants[0]) if test.region.constants and test.region.cause == "constant" else ""
+def _joined(*causes: str) -> str:
+    return "; ".join(filter(None, causes))

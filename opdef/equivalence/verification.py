@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opdef.difftest.noise import Outcome
 from opdef.equivalence import interface
-from opdef.equivalence.accuracy import Bounds
-from opdef.equivalence.chance import random_outputs
-from opdef.equivalence.closeness import differ_in_precision, within
+from opdef.equivalence.accuracy import differ_in_precision, within
 from opdef.equivalence.engine_passes import with_engine_passes
 from opdef.equivalence.given import Inputs, given_sets
 from opdef.equivalence.job import Job, Progress
+from opdef.equivalence.measures import Bounds
 from opdef.equivalence.proof import Proof, Region, prove
+from opdef.equivalence.proved import confirmed
 from opdef.equivalence.results import Verification
-from opdef.equivalence.side import Runner, Sessions, Side
-from opdef.equivalence.trials import Tester, Trial
+from opdef.equivalence.runners import Runner, Sessions
+from opdef.equivalence.side import Side
 from opdef.equivalence.unproved import RegionSearch
-from opdef.errors import InputError, OpdefError, UnsupportedError
-from opdef.graph import MetaTensor, Model
+from opdef.errors import InputError, UnsupportedError
+from opdef.graph import Model
 from opdef.graph.conformance import model_violations
 from opdef.graph.dialect import dialect_of
+from opdef.infermeta.size_names import contradicted, forget
 from opdef.runtime.arrays import write_arrays
 from opdef.runtime.engine import choose_engine
 from opdef.runtime.errors import Aborted
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 # A run on generated inputs may take this much memory, beside twice the weights.
 GENERATED_MEMORY = 3 << 29
-# For a proved pair it may take less memory, and some CPU seconds that grow with the weights.
-CONFIRMING_MEMORY, CONFIRMING_SECONDS, CONFIRMING_BYTES_PER_SECOND = 3 << 28, 4, 10 << 20
 
 _TRY_BOUNDS = "the models differ in precision; to allow for that, give --atol, --rtol or --min-cosine"
 _TRY_NARROWING = "the second has a narrower interface; if that is meant, give --allow-narrowing"
@@ -96,14 +94,8 @@ def verify(
     def runner(side: Side, **options: Any) -> Runner:
         alike = [one.declared for one in (first, second) if one.declared.dialect == side.declared.dialect]
         memory = None if given else GENERATED_MEMORY + 2 * side.weight_bytes
-        options |= {
-            "name": engine,
-            "reference": True,
-            "provider": provider,
-            "isolated": True,
-            "memory": memory,
-        }
-        return Runner(side, choose_engine(*alike, **options), sessions)
+        options |= {"name": engine, "provider": provider, "memory": memory}
+        return Runner(side, choose_engine(*alike, reference=True, isolated=True, **options), sessions)
 
     with Sessions() as sessions:
         promises = interface.new_promises(first.declared, second.declared)
@@ -121,11 +113,11 @@ def verify(
             elif recast := [one for one in changes if one.kind == "precision"]:
                 found = _with_table(job, job.differ(recast[0].message))
             else:
-                found = _exactly(job)
+                found = _prove_or_test(job)
                 if found.ok and optimised:
                     found = replace(with_engine_passes(job, optimised.engine), regions=found.regions)
         except (Aborted, UnsupportedError) as error:  # on given inputs
-            found = job.verdict("inconclusive", f"the first model could not be run: {error}")
+            found = job.inconclusive(f"the first model could not be run: {error}")
     if require_proof and found.ok and not found.proved:
         regions = f"{found.regions[0]} is unproved ({found.regions[0].reason})"
         reason = f"a proof was required, and {regions}; no test found a difference"
@@ -148,25 +140,15 @@ def _checked_sizes(shapes: object, dims: Any, seed: object) -> dict[str, list[in
 
 
 def _check_inputs(job: Job) -> None:
-    """Refuse unusable inputs before any work. A name that given sizes contradict no longer ties them."""
+    """Refuse unusable inputs before any work. Drop each size's name that the given inputs contradict."""
     if job.shapes or job.dims:
         job.generator  # noqa: B018 (it checks them)
-    graphs = [one.side.model.graph for one in (job.first, job.second)]
-    untied = set()
-    for inputs in job.given_sets():
-        named: dict[str, int] = {}
-        for value in graphs[0].inputs:
-            shape = getattr(inputs.arrays.get(value.name), "shape", ())
-            for dim, size in zip(value.meta.shape or (), shape, strict=False):
-                if isinstance(dim, str) and named.setdefault(dim, size) != size:
-                    untied.add(dim)
-    for value in (value for graph in graphs if untied for value in graph.values() if value.meta.shape):
-        value.meta = MetaTensor(
-            [None if dim in untied else dim for dim in value.meta.shape or ()], value.meta.dtype
-        )
+    names = contradicted(job.first.side.model, (inputs.arrays for inputs in job.given_sets()))
+    for runner in (job.first, job.second):
+        forget(runner.side.model, names)
 
 
-def _exactly(job: Job) -> Verification:
+def _prove_or_test(job: Job) -> Verification:
     before, after = job.first.side, job.second.side
     if dialect_of(before.model) is dialect_of(after.model):
         proof = prove(before.model, after.model)
@@ -175,60 +157,12 @@ def _exactly(job: Job) -> Verification:
         proof = Proof(
             "identical", regions=(Region(*nodes, (), (), "limit", "they are of different dialects"),)
         )
-    found = _confirmed(job, proof) if proof.proved else RegionSearch(job, proof).run()
+    found = confirmed(job, proof) if proof.proved else RegionSearch(job, proof).run()
     if found.ok and not found.input_sets and (fault := _new_violation(before.declared, after.declared)):
         return job.differ(f"only the second is ill-formed: {fault}")
     if found.status == "differ" and found.tensor and differ_in_precision(before.inferred, after.inferred):
         return _with_table(job, found)
     return found
-
-
-def _confirmed(job: Job, proof: Proof) -> Verification:
-    """A proof does not show that an engine takes the files, so each is run, on one set if none is given."""
-
-    def judge(trial: Trial) -> Verification | None:
-        if trial.worst and trial.worst[1].outcome is Outcome.DIFFERENT:
-            name, cause = trial.worst[0], trial.worst[1].difference.cause
-            return job.differ(f"output '{name}' differs on {trial.inputs.title}: {cause}", trial.inputs, name)
-        job.excuse(trial)
-        return None
-
-    job.seen.assumptions = list(proof.assumptions)
-    if not (job.given or job.shapes or job.dims):
-        # The second gets more room, so that a model near the limit does not fail in that one alone.
-        job.first, job.second = _bounded(job.first, 1), _bounded(job.second, 3)
-    tester = Tester(job.first, job.second, ignored=random_outputs(job.first.side.model))
-    if job.first_loads():
-        # Sizes that were asked for, or that might break a new declaration, each need a run.
-        wants_all = bool(job.dims) or not interface.are_kept(job.promises, job.first.side.model)
-        for _ in job.fall_back():
-            generated = job.generated_sets() if wants_all or job.shapes or not job.given else ()
-            trials = tester.trials(chain(job.given_sets(), generated), None if wants_all else _runs(job))
-            if (found := job.first_fault(trials, judge)) is not None:
-                return found
-        try:
-            if job.like is None:
-                job.second.open()
-        except OpdefError as error:
-            return job.second_failed(error)
-    if job.like is None:
-        cause = f"no generated inputs ran ({tester.refusal})" if tester.refusal else job.refusal
-        job.seen.notes.append(f"the proof stands without a run: {cause}")
-    return job.verdict("agree", basis=proof.basis)
-
-
-def _bounded(runner: Runner, factor: int) -> Runner:
-    """The run of a proved pair only confirms the proof, so it is given up if it is costly."""
-    weights = runner.side.weight_bytes
-    limits = {
-        "cpu_seconds": factor * (CONFIRMING_SECONDS + weights / CONFIRMING_BYTES_PER_SECOND),
-        "memory": factor * CONFIRMING_MEMORY + 2 * weights,
-    }
-    return Runner(runner.side, runner.engine.configured(**limits), runner.sessions)
-
-
-def _runs(job: Job) -> int:
-    return len(job.given) + bool(job.shapes or not job.given)
 
 
 def _new_violation(before: Model, after: Model) -> str | None:

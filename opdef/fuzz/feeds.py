@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdef.difftest.inputs import draw
+from opdef.difftest.draws import draw
 from opdef.fuzz.mutant import Mutant
 from opdef.graph import Model, Value
 from opdef.graph.meta import Array

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import zip_longest
 
 from opdef.graph.ir import Graph, Model, Node, Value
-from opdef.graph.meta import UNKNOWN, Array, MetaTensor
+from opdef.graph.meta import UNKNOWN, MetaTensor
 from opdef.infermeta.binding import Binding, by_output, signature
 from opdef.infermeta.dims import join, unknown
 from opdef.infermeta.enforce import InvalidArgument, OutOfRange
@@ -54,7 +54,7 @@ class Inference:
         if op is None or function is None or signature(function, op).unmatched or obstacles(node, op):
             return None
         try:
-            results = function(**Binding(function, op, node).arguments(self._meta, _constant))
+            results = function(**Binding(function, op, node).arguments(self._meta, lambda value: value.const))
         except (InvalidArgument, OutOfRange):
             raise
         except MALFORMED as error:
@@ -88,8 +88,3 @@ class Inference:
         for value in body.inputs:
             value.meta = MetaTensor(None, value.meta.dtype)
         self.graph(body, depth)
-
-
-def _constant(value: Value) -> Array | None:
-    # A pinned weight is state, which a run may change.
-    return None if value.pinned else value.const

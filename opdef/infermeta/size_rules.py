@@ -184,9 +184,8 @@ def concat(call: Call, parts: Sequence[Symbolic], axis: Size, *, skips_empty: bo
             continue
         size = call.same(*sizes)
         if skips_empty and not any(differ(count, 0) for count in counts):
-            size = (
-                sizes[0] if len(ranked) == len(parts) else call.fresh()
-            )  # the first that is not empty leads
+            # The first part that is not empty decides.
+            size = sizes[0] if len(ranked) == len(parts) else call.fresh()
             for count, own in reversed(list(zip(counts, sizes, strict=True))):
                 size = select(count, own, size)
         elif skips_empty:

@@ -21,39 +21,12 @@ from opdef.errors import InputError
 from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import Graph, Model, Node, Value, Weight, reads
 from opdef.graph.meta import UNKNOWN, Dim, MetaTensor
-from opdef.infermeta.arithmetic import (
-    at_most,
-    broadcast,
-    ceil_div,
-    differ,
-    floor_div,
-    maximum,
-    minimum,
-    nonzero_or,
-    wrapped,
-)
-from opdef.infermeta.polynomial import (
-    Polynomial,
-    Size,
-    atoms,
-    bounds,
-    depth,
-    evaluate,
-    exact_quotient,
-    product,
-    substitute,
-    symbol,
-    symbols,
-    terms_of,
-)
+from opdef.infermeta.arithmetic import at_most, differ, wrapped
+from opdef.infermeta.polynomial import Size, atoms, depth, product, symbol, terms_of
 from opdef.infermeta.support import sizes_are_hints
 from opdef.infermeta.symbolic import MAX_ELEMENTS, Assume, Call, Demand, Symbolic, Unknown
 
-__all__ = [
-    "Assume", "Demand", "Polynomial", "Size", "Sizes", "Symbolic", "at_most", "bounds", "broadcast",
-    "ceil_div", "differ", "evaluate", "exact_quotient", "floor_div", "maximum", "minimum", "nonzero_or",
-    "product", "substitute", "symbol", "symbols",
-]  # fmt: skip
+__all__ = ["Assume", "Demand", "Size", "Sizes", "Symbolic", "at_most", "differ"]
 
 # A larger polynomial is replaced by a fresh symbol, which bounds the time that a hostile model can take.
 _MAX_TERMS, _MAX_DEGREE, _MAX_DEPTH, _MAX_FACTOR = 32, 12, 40, 1 << 64
@@ -145,8 +118,7 @@ class Sizes:
                 dims.append(dim)
                 continue
             named = isinstance(dim, str) and self.assume.names
-            dims.append(symbol(dim if named else (value.name, axis), int(self.assume.nonempty)))
-            self.assumed.update(["nonempty"] * self.assume.nonempty)
+            dims.append(symbol(dim if named else (value.name, axis)))
             self.assumed.update(["names"] * (named and dim in self.shared_names))
         return _variable(value, tuple(dims))
 

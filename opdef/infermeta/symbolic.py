@@ -125,7 +125,6 @@ class Assume:
     """What may be taken for granted, beyond the run being legal. By default nothing is."""
 
     names: bool = False  # sizes of the inputs that share a name are equal
-    nonempty: bool = False  # no dynamic size of an input is 0
     small: bool = False  # a size keeps its value when the model converts it to int32 or float32
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opdef.graph.meta import Dim, MetaTensor, Shape
 from opdef.infermeta.dims import Ints, channels_last, common_dtype, product, ranked, same
-from opdef.infermeta.enforce import enforce, enforce_eq, enforce_ge, enforce_one_of
+from opdef.infermeta.enforce import InvalidArgument, enforce, enforce_eq, enforce_ge, enforce_one_of
 from opdef.infermeta.fractional import fractional_max_pool
 from opdef.infermeta.nullary import Numbers
 
@@ -108,7 +108,7 @@ def conv(
     fits = not isinstance(outputs, int) or outputs % groups == 0
     fits &= not isinstance(per_group, int) or not isinstance(channels, int) or channels == per_group * groups
     if not fits:
-        enforce(False, f"Filter {filter} in {groups} groups does not fit the {data_format} input {x}")
+        raise InvalidArgument(f"Filter {filter} in {groups} groups does not fit the {data_format} input {x}")
     axes = geometry(sizes, kernel, strides, paddings, padding_algorithm, dilations)
     return MetaTensor(_joined(batch, outputs, [*map(_steps, axes)], last), common_dtype(x, filter))
 

@@ -201,10 +201,15 @@ def _may_keep(result: Result, target: Path, require_proof: bool) -> bool:
 
 def _blame(result: Result, before: Side, found: Verification, rewrite: Callable[..., Outcome]) -> None:
     """Rewrites always happen in the same order, so replay ever fewer of them on the inputs that failed."""
-    from opdef.equivalence.recheck import rechecker
+    from opdef.equivalence import verify
 
-    still_differs, total = rechecker(before, found), len(result.rewrites)
-    count = bisect.bisect_left(range(total + 1), True, key=lambda n: still_differs(rewrite(limit=n).model))
+    def differs(count: int) -> bool:
+        model, only = rewrite(limit=count).model, found.inputs is not None
+        again = verify(before, model, found.inputs, only_inputs=only, allow_narrowing=bool(found.narrowed))
+        return again.status == "differ"
+
+    total = len(result.rewrites)
+    count = bisect.bisect_left(range(total + 1), True, key=differs)
     if count > total:
         result.verification = replace(found, reason=f"once saved, {found.reason}")
     elif count:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from opdef.errors import InputError
 from opdef.graph import load
 from opdef.graph.io import USUAL_STEMS, models_in
-from opdef.optimizer.narrowing import size_names
+from opdef.infermeta.size_names import size_names
 
 
 class Job(NamedTuple):

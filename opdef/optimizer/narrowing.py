@@ -12,6 +12,7 @@ from opdef.graph.dialect import dialect_of
 from opdef.graph.ir import reads
 from opdef.infermeta import infer_model, infer_node
 from opdef.infermeta.dims import unknown
+from opdef.infermeta.size_names import contradicted, forget, size_names
 from opdef.infermeta.sizes import Sizes
 from opdef.infermeta.support import sizes_are_hints
 from opdef.registry.text import did_you_mean
@@ -20,11 +21,6 @@ from opdef.runtime.errors import Aborted
 MAX_CHOICES = 20
 # How many sets of inputs may show that a model runs, and what each may take.
 TRIALS, TRIAL_SECONDS, TRIAL_BYTES = 3, 5.0, 1 << 30
-
-
-def size_names(model: Model) -> list[str]:
-    dims = (dim for value in model.graph.inputs for dim in value.meta.shape or ())
-    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 
 
 def with_fixed_sizes(model: Model, shapes: Mapping[str, Sequence[int]], dims: Mapping[str, int]) -> Model:
@@ -45,9 +41,8 @@ def with_fixed_sizes(model: Model, shapes: Mapping[str, Sequence[int]], dims: Ma
             raise _unknown(model, "named size", name, size_names(model), advice)
         if not _is_size(size):
             raise InputError(f"the size {name!r} must be a whole number, 0 or more, not {size!r}")
-    sizes: dict[Any, int] = {dim: min(found) for dim, found in implied.items() if len(found) == 1} | dict(
-        dims
-    )
+    sizes: dict[Any, int] = {dim: min(found) for dim, found in implied.items() if len(found) == 1}
+    sizes |= dims
     for name, value in inputs.items():
         declared = value.meta.shape
         fixed = shapes.get(name, declared and [sizes.get(dim, dim) for dim in declared])
@@ -196,19 +191,9 @@ def cut(model: Model, names: str | Sequence[str]) -> Model:
 
 def without_broken_names(model: Model, input_sets: Iterable[Mapping[str, Any]]) -> tuple[Model, list[str]]:
     """The model less each size name that stands for two sizes in one set of inputs, and a note on each."""
-    broken: dict[str, None] = {}
-    for arrays in input_sets:
-        seen: dict[str, int] = {}
-        for value in model.graph.inputs:
-            given = getattr(arrays.get(value.name), "shape", ())
-            for dim, size in zip(value.meta.shape or (), given, strict=False):
-                if isinstance(dim, str) and seen.setdefault(dim, size) != size:
-                    broken[dim] = None
-    if broken:
+    if broken := contradicted(model, input_sets):
         model = model.copy()
-        for value in model.graph.values():
-            if not broken.keys().isdisjoint(shape := value.meta.shape or ()):
-                value.meta = MetaTensor([None if dim in broken else dim for dim in shape], value.meta.dtype)
+        forget(model, broken)
     return model, [
         f"the given inputs have different sizes named {name!r}, so that name was dropped" for name in broken
     ]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import opdef
-from opdef.difftest.inputs import STYLES, InputGenerator, draw
+from opdef.difftest.draws import STYLES, draw
+from opdef.difftest.inputs import InputGenerator
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph.onnx import from_proto
 from support.onnx_models import parse
@@ -101,7 +102,7 @@ def test_indices_fit_their_table_after_an_offset_and_reach_its_last_row():
     text = """g (int64[N, T] ids) => (float[] y) <float[5] table = {1, 2, 3, 4, 5}, int64 two = {2}> {
         flat = Flatten(ids)  moved = Add(flat, two)  y = Gather(table, moved) }"""
     drawn = np.concatenate([each.arrays["ids"].ravel() for each in sets_that_run(text)])
-    assert (drawn.min(), drawn.max()) == generator(text).legal_range("ids") == (0, 2)
+    assert (drawn.min(), drawn.max()) == (0, 2)
 
 
 def test_a_long_sequence_stops_at_the_table_of_positions():

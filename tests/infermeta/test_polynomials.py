@@ -6,21 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from opdef.infermeta import arithmetic
-from opdef.infermeta.polynomial import as_atom
-from opdef.infermeta.sizes import (
-    at_most,
-    bounds,
-    broadcast,
-    differ,
-    evaluate,
-    exact_quotient,
-    floor_div,
-    maximum,
-    minimum,
-    nonzero_or,
-    substitute,
-    symbol,
-)
+from opdef.infermeta.arithmetic import at_most, broadcast, differ, floor_div, maximum, minimum, nonzero_or
+from opdef.infermeta.polynomial import as_atom, bounds, evaluate, exact_quotient, substitute, symbol
 
 a, b, positive, signed = symbol("a"), symbol("b"), symbol("positive", 1), symbol("signed", -9, 9)
 

@@ -9,7 +9,9 @@ import pytest
 from opdef.graph import MetaTensor
 from opdef.graph.onnx import from_proto
 from opdef.infermeta import infer_model
-from opdef.infermeta.sizes import Assume, Sizes, Symbolic, minimum, symbol, symbols
+from opdef.infermeta.arithmetic import minimum
+from opdef.infermeta.polynomial import symbol, symbols
+from opdef.infermeta.sizes import Assume, Sizes, Symbolic
 from support.onnx_models import parse
 
 N, M = symbol("N"), symbol("M")
@@ -55,7 +57,6 @@ def test_a_reshape_to_a_size_that_may_be_zero():
     text = """g (float[N, M] x) => (float[] y) <int64[2] swap = {1, 0}> {
         s = Shape(x) t = Gather(s, swap) y = Reshape(x, t) }"""
     assert result(sizes_of(text, names=True)).shape != (M, N)
-    assert result(sizes_of(text, names=True, nonempty=True)).shape == (symbol("M", 1), symbol("N", 1))
 
 
 def test_a_slice_is_clamped():

@@ -22,7 +22,7 @@ GRAPHS = int(os.environ.get("OPDEF_SIZE_GRAPHS", "100"))
 
 
 def runs_checked(model, session, builder, choose):
-    strict, lenient = Sizes(model), Sizes(model, Assume(nonempty=True, small=True))
+    strict, lenient = Sizes(model), Sizes(model, Assume(small=True))
     wraps = any(array.size == 1 and array.item() == 2**30 for array in builder.constants.values())
     count = 0
     for _ in range(12):
@@ -32,7 +32,7 @@ def runs_checked(model, session, builder, choose):
         except (InputError, UnsupportedError):
             continue
         check_run(strict, arrays)
-        if not wraps and all(array.size for array in inputs.values()):
+        if not wraps:
             check_run(lenient, arrays)
         count += 1
     return count

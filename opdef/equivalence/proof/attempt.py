@@ -10,7 +10,8 @@ from opdef.equivalence.proof.builder import EFFECT, Fails
 from opdef.equivalence.proof.cases import Case, Reach
 from opdef.equivalence.proof.numbering import Need, Numbering, Prepared, Workspace
 from opdef.equivalence.proof.results import Pair
-from opdef.equivalence.proof.terms import Shape, Tensor, Term, count
+from opdef.equivalence.proof.terms import Shape, Tensor, Term
+from opdef.equivalence.walks import named_outputs
 from opdef.graph.ir import Model, Node, Value
 from opdef.infermeta.support import sizes_are_hints
 
@@ -20,12 +21,9 @@ def output_pairs(before: Model, after: Model) -> list[Pair] | None:
     first, second = before.graph.outputs, after.graph.outputs
     if len(first) != len(second):
         return None
-    named = dict(zip(before.output_names, first, strict=True))
-    if (
-        before.output_names != after.output_names
-        and len(named) == len(first)
-        and named.keys() == set(after.output_names)
-    ):
+    named = named_outputs(before)
+    is_reordered = before.output_names != after.output_names and named.keys() == set(after.output_names)
+    if is_reordered and len(named) == len(first):
         return [Pair(named[name], value) for name, value in zip(after.output_names, second, strict=True)]
     return list(map(Pair, first, second))
 
@@ -45,10 +43,8 @@ class Attempt:
         self.before, self.after = (Numbering(workspace, side, case, done) for side in sides)
         self.places: dict[Hashable, list[tuple[str, int]]] = {}  # where each size stands among the inputs
         self.cuts = cuts or {}
-        self.made: dict[
-            Value, Tensor
-        ] = {}  # the cuts that were needed, each with the tensor that it replaced
-        self.vacuous = False
+        self.made: dict[Value, None] = {}  # the cuts that were needed
+        self.vacuous = False  # BEFORE fails on every input of this case
         models = [side.model for side in sides]
         self.outputs = output_pairs(*models) or []
         inputs = self._inputs(*models)
@@ -69,11 +65,8 @@ class Attempt:
             twin = twins.get(value.name)
             own, other = _sizes(value), None if twin is None else _sizes(twin)
             if own is not None and other is not None and len(own) == len(other):
-                fixed |= {
-                    k: n
-                    for k, n in zip(own, other, strict=True)
-                    if isinstance(n, int) and not isinstance(k, int)
-                }
+                pairs = zip(own, other, strict=True)
+                fixed |= {key: n for key, n in pairs if isinstance(n, int) and not isinstance(key, int)}
         shared: dict[str, Tensor] = {}
         for value in before.graph.inputs:
             twin = twins.get(value.name)
@@ -111,19 +104,16 @@ class Attempt:
                 k if isinstance(k, int) else fixed[k] if k in fixed else self.case.size(k, Reach.INPUTS)
                 for k in keys
             )
-        size = None if shape is None else count(shape)
-        return Tensor(
-            self.workspace.terms.make("input", (self._identity(value), shape), (), value.meta.dtype, size),
-            shape,
+        return self.workspace.terms.tensor(
+            "input", (self._identity(value), shape), (), value.meta.dtype, shape
         )
 
     def _cut(self, node: Node) -> None:
         for value in node.output_values:
             if value in self.cuts and (theirs := self.before.tensors.get(self.cuts[value])) is not None:
                 self.made.pop(value, None)  # the body of a loop may be numbered again
-                own = self.after.tensors[value]
-                if not self.equal(theirs, own):
-                    self.made[value], self.after.tensors[value] = own, theirs
+                if not self.equal(theirs, self.after.tensors[value]):
+                    self.made[value], self.after.tensors[value] = None, theirs
 
     def key(self, tensor: Tensor) -> Hashable:
         """Equal for tensors that are equal over the reals."""
@@ -145,9 +135,8 @@ class Attempt:
         ]
         orders = [[self._real((need.scope, need.condition)) for need in side] for side in effects]
         lost, gained = ([], []) if orders[0] == orders[1] else _differences(effects, orders)
-        unmet = self._beyond(
-            [need for need in self.after.recorded if need.condition[0] != EFFECT], lambda x: x
-        )
+        needs = [need for need in self.after.recorded if need.condition[0] != EFFECT]
+        unmet = self._beyond(needs, lambda x: x)  # comparing exact terms first spares most normal forms
         return lost, [*gained, *(unmet and self._beyond(unmet, self._real))]
 
     def _beyond(self, needs: list[Need], form: Any) -> list[Need]:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from opdef.equivalence.proof.cases import Case
-from opdef.equivalence.proof.terms import DType, Shape, Tensor, Terms, count
+from opdef.equivalence.proof.terms import DType, Shape, Tensor, Terms, is_plain
 from opdef.graph.ir import Node
 from opdef.infermeta.arithmetic import differ
 from opdef.infermeta.polynomial import Size, order
 
 MAX_SIZES = 256  # elements in a tensor that is followed as polynomials
 EFFECT = "effect"  # the first word of a need that is a side effect, which both models must have
+SMALL_SIZES = "every size is below 2**31"  # an assumption
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(bool)
 
@@ -77,19 +78,15 @@ class Builder(ABC):
         """A new tensor, by default of its first operand's dtype."""
         operands = tuple([arg.term for arg in args])
         dtype = args[0].dtype if dtype is None else dtype
-        term = self.terms.make(op, params, operands, dtype, count(shape), carries=carries, guards=guards)
-        return Tensor(term, shape)
+        return self.terms.tensor(op, params, operands, dtype, shape, carries=carries, guards=guards)
 
     def fused(self, name: str, spelt: Tensor, *operands: Tensor) -> Tensor:
         """One op that equals `spelt` over the reals, but may round in its own way."""
         return self.make("fused", name, [spelt, *operands], dims(spelt), carries=True)
 
-    def number(self, value: Any, like: Tensor, *, rounded: bool = False) -> Tensor:
-        """A scalar of another tensor's dtype. `rounded` says that it stands for a number that no float is."""
-        scalar = self.terms.constant(np.array(value, like.dtype))
-        if rounded:
-            self.terms.rounded.add(scalar.term)
-        return scalar
+    def number(self, value: Any, like: Tensor) -> Tensor:
+        """A scalar of another tensor's dtype."""
+        return self.terms.constant(np.array(value, like.dtype))
 
     def vector(self, sizes: Sequence[Size], dtype: DType = INT64) -> Tensor:
         array = np.empty(len(sizes), object)
@@ -142,7 +139,7 @@ def scalar_in(operand: Tensor | float, ranks: tuple[int, ...] = (0, 1)) -> Any:
 
 def kind(x: Tensor) -> str:
     """NumPy's letter for the kind of its dtype; "?" for all but the plain truth values and numbers."""
-    return x.dtype.kind if x.dtype is not None and x.dtype.char in "?bBhHiIlLqQefd" else "?"
+    return x.dtype.kind if x.dtype is not None and is_plain(x.dtype) else "?"
 
 
 def same_dtype(*tensors: Tensor) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 
 from opdef.equivalence.proof.builder import Opaque, check, kind
 from opdef.equivalence.proof.numbering import Numbering
-from opdef.equivalence.proof.terms import Shape, Tensor, Term, count, dtype_name
+from opdef.equivalence.proof.rounding import feeds_magnifier
+from opdef.equivalence.proof.terms import Shape, Tensor, Term, dtype_name
 from opdef.graph.ir import Graph
 
 _DEEPEST = 3  # in loops nested deeper, no shape is taken to last, so that no body is numbered twice
@@ -46,8 +47,7 @@ def choice(b: Numbering, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     name = *(b.reals.name(arg) for arg in args), shapes
     shape = _joined(b, known[0].shape, known[-1].shape, name)
     dtype = known[0].dtype if known[-1].dtype is None else known[-1].dtype
-    size = None if shape is None else count(shape)
-    return Tensor(b.terms.make("choice", (*shapes, shape), args, dtype, size, carries=True), shape)
+    return b.terms.tensor("choice", (*shapes, shape), args, dtype, shape, carries=True)
 
 
 def branch(b: Numbering, condition: Tensor, yes: Graph, no: Graph) -> list[Tensor]:
@@ -61,7 +61,7 @@ def branch(b: Numbering, condition: Tensor, yes: Graph, no: Graph) -> list[Tenso
 
 def unset(b: Numbering) -> Tensor:
     """What a variable holds if the block that sets it has not run."""
-    return Tensor(b.terms.make("unset", None, (), None, None), None)
+    return b.terms.tensor("unset", None)
 
 
 def _joined(b: Numbering, one: Shape | None, other: Shape | None, name: Hashable) -> Shape | None:
@@ -117,12 +117,9 @@ def loop(
             raise Opaque
     given = [x for x in limits if x is not None]
     operands = [*given, *starts.values(), going, *(results[index] for index in starts)]
-    params = (
-        b.loops,
-        tuple(x is None for x in limits),
-        tuple(x.shape for x in (*operands, *variables.values())),
-    )
-    guards = tuple(range(len(operands))) if b.feeds_magnifier(b.node) else ()
+    shapes = tuple(x.shape for x in (*operands, *variables.values()))
+    params = b.loops, tuple(x is None for x in limits), shapes
+    guards = tuple(range(len(operands))) if feeds_magnifier(b, b.node) else ()
     args = tuple(x.term for x in operands)
     whole = b.terms.make("loop", params, args, None, None, carries=True, guards=guards)
     b.need("runs", whole)
@@ -131,15 +128,13 @@ def loop(
     for index, result in enumerate(results):
         if index in starts:
             shape, dtype = shape_of(index, ("last", b.reals.name(whole))), starts[index].dtype
-            size = None if shape is None else count(shape)
-            term = b.terms.make("last", places[index], (whole,), dtype, size, carries=True)
+            output = b.terms.tensor("last", places[index], (whole,), dtype, shape, carries=True)
         elif index < len(initial):
-            shape, term = None, unset(b).term
+            output = unset(b)
         else:  # With no turn, an engine takes the shape of the stack from what the body declares.
-            declared = str(getattr(body.outputs[1 + index].origin, "type", ""))
-            shape, key = None, (result.shape, declared)
-            term = b.terms.make("stack", key, (whole, result.term), result.dtype, None, carries=True)
-        outputs.append(Tensor(term, shape))
+            key = result.shape, str(getattr(body.outputs[1 + index].origin, "type", ""))
+            output = b.terms.tensor("stack", key, (whole, result.term), result.dtype, carries=True)
+        outputs.append(output)
     return outputs
 
 

@@ -7,7 +7,8 @@ from opdef.equivalence.proof.attempt import Attempt
 from opdef.equivalence.proof.elementwise import COMMUTATIVE
 from opdef.equivalence.proof.numbering import Numbering
 from opdef.equivalence.proof.terms import Tensor, Term, is_float
-from opdef.graph.ir import Node, Value
+from opdef.equivalence.walks import blocks_around
+from opdef.graph.ir import Value
 from opdef.graph.sensitivity import magnifier
 
 _NEAR = 12  # how many terms behind a difference are searched for a likeness
@@ -79,20 +80,16 @@ def _anchors(first: Iterable[Term], second: Iterable[Term]) -> list[tuple[Term, 
     """Pairs of terms that are each the only one in their model to apply some op to some weights."""
 
     def unique(terms: Iterable[Term]) -> dict[Hashable, Term]:
-        marks = {
-            term: (_label(term), weights)
-            for term in map(_bare, terms)
-            if (
-                weights := tuple(
-                    a for a in term.args if a.op == "const" and is_float(a.dtype) and a.array.size > 8
-                )
-            )
-        }
+        marks = {term: (_label(term), weights) for term in map(_bare, terms) if (weights := _weights(term))}
         counts = Counter(marks.values())
         return {mark: term for term, mark in marks.items() if counts[mark] == 1}
 
     theirs = unique(first)
     return [(theirs[mark], term) for mark, term in unique(second).items() if mark in theirs]
+
+
+def _weights(term: Term) -> tuple[Term, ...]:
+    return tuple(arg for arg in term.args if arg.op == "const" and is_float(arg.dtype) and arg.array.size > 8)
 
 
 def _aligned(pairs: list[tuple[Term, Term]]) -> dict[Term, Term]:
@@ -119,9 +116,8 @@ def _resumed(one: Term, other: Term) -> list[tuple[Term, Term]]:
     def behind(term: Term) -> list[Term]:
         found = [term]
         for each in found:
-            found += [arg for arg in map(_bare, each.args) if arg.args and arg not in found][
-                : _NEAR - len(found)
-            ]
+            new = [arg for arg in map(_bare, each.args) if arg.args and arg not in found]
+            found += new[: _NEAR - len(found)]
         return found
 
     first, second = behind(one), behind(other)
@@ -166,12 +162,3 @@ def _is_magnified(attempt: Attempt, value: Value) -> bool:
     """A region's test allows for rounding, so no region may end just ahead of a step or singular op."""
     dtype = attempt.after.tensors[value].dtype
     return (dtype is None or is_float(dtype)) and magnifier(value, attempt.workspace.magnifiers) is not None
-
-
-def blocks_around(node: Node | None) -> tuple[tuple[Node, str], ...]:
-    """The blocks that hold a node, the outermost first."""
-    path: list[tuple[Node, str]] = []
-    while node is not None and (parent := node.graph.parent) is not None:
-        path.append((parent, next(name for name, block in parent.blocks.items() if block is node.graph)))
-        node = parent
-    return tuple(reversed(path))

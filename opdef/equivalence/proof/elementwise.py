@@ -9,6 +9,7 @@ import numpy as np
 from opdef.equivalence.proof.builder import (
     BOOL,
     MAX_SIZES,
+    SMALL_SIZES,
     Builder,
     check,
     dims,
@@ -16,13 +17,13 @@ from opdef.equivalence.proof.builder import (
     kind,
     same_dtype,
 )
-from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, padded, unbroadcast
-from opdef.equivalence.proof.terms import DType, Tensor, count, is_float
+from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, unbroadcast
+from opdef.equivalence.proof.terms import DType, Tensor, count, is_float, is_plain
 from opdef.infermeta import arithmetic
 from opdef.infermeta.polynomial import Monomial, Size, as_atom, atoms, bounds, depth, terms_of
+from opdef.infermeta.symbolic import padded
 
 COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "equal"})
-SMALL_SIZES = "every size is below 2**31"
 NO_OVERFLOW = "no integer that is computed from sizes overflows"
 POWERS = (1, 2, 3, 4, 0.5, -0.5, -1)  # the ones that are spelt out
 
@@ -131,11 +132,8 @@ def _computed(b: Builder, op: str, operands: list[Tensor], dtype: DType) -> Tens
     arrays = [x.array for x in operands]
     size = fixed([count(np.broadcast_shapes(*(array.shape for array in arrays)))])[0]
     if all(x.is_const for x in operands):
-        if (
-            op not in _ON_CONSTANTS
-            or not b.terms.affords(size)
-            or any(x.dtype != dtype for x in operands[1:-1])
-        ):
+        is_mixed = any(x.dtype != dtype for x in operands[1:-1])
+        if op not in _ON_CONSTANTS or not b.terms.affords(size) or is_mixed:
             return None
         if op in ("max", "min"):  # engines differ on NaN and on the sign of 0
             check(dtype.kind != "f" or not any(np.isnan(array).any() for array in arrays))
@@ -175,9 +173,8 @@ def as_sizes(b: Builder, elements: Any, dtype: DType) -> Tensor | None:
             return None
         if low < limits[0] or high > limits[1]:
             modest = all(abs(factor) < 1 << 24 for factor in parts.values())
-            if not (
-                modest and dtype.kind == "i" and dtype.itemsize >= 4 and all(a.is_size for a in atoms(size))
-            ):
+            is_wide = dtype.kind == "i" and dtype.itemsize >= 4
+            if not (modest and is_wide and all(atom.is_size for atom in atoms(size))):
                 return None
             b.assume(NO_OVERFLOW if as_atom(size) is None else SMALL_SIZES)
         elif any(_is_steep(part, factor) for part, factor in parts.items()):
@@ -260,19 +257,16 @@ def cast(b: Builder, x: Tensor, dtype: DType) -> Tensor:
     check(x.dtype is not None)
     if x.dtype == dtype:
         return x
-    check(kind(x) != "?" and dtype.char in "?bBhHiIlLqQefd")
+    check(kind(x) != "?" and is_plain(dtype))
     if x.term.op == "cast" and _loses_nothing(source := x.term.args[0].dtype, x.dtype):
         assert source is not None
         # An integer wraps round where a float of the same value is undefined.
-        if (
-            dtype.kind not in "iu"
-            or (source.kind == "f") == (kind(x) == "f")
-            or _loses_nothing(source, dtype)
-        ):
+        wraps_alike = dtype.kind not in "iu" or (source.kind == "f") == (kind(x) == "f")
+        if wraps_alike or _loses_nothing(source, dtype):
             return cast(b, Tensor(x.term.args[0], x.shape), dtype)
     guards = (0,) * (dtype.kind != "f")
     if x.shape is None:
-        return Tensor(b.terms.make("cast", None, (x.term,), dtype, None, carries=True, guards=guards), None)
+        return b.terms.tensor("cast", None, (x.term,), dtype, carries=True, guards=guards)
     core = unbroadcast(b, x)
     if core.is_const and b.terms.affords(core.term.array.size):
         array = core.array
@@ -281,12 +275,8 @@ def cast(b: Builder, x: Tensor, dtype: DType) -> Tensor:
             check(((whole >= limits.min) & (whole < limits.max + 1)).all())
         check(dtype.char != "e" or kind(x) != "f" or array.dtype.char == "f")  # engines round twice
         return broadcast_to(b, b.terms.computed(array.astype(dtype)), dims(x))
-    if (
-        core.term.op == "sizes"
-        and core.is_known
-        and dtype.kind == "i"
-        and (sizes := as_sizes(b, core.array, dtype))
-    ):
+    holds_sizes = core.term.op == "sizes" and core.is_known
+    if holds_sizes and dtype.kind == "i" and (sizes := as_sizes(b, core.array, dtype)):
         return broadcast_to(b, sizes, dims(x))
     if core.term is not x.term:
         return broadcast_to(b, cast(b, core, dtype), dims(x))

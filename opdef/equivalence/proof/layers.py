@@ -13,6 +13,7 @@ from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, resha
 from opdef.equivalence.proof.terms import Shape, Tensor, count, is_float
 from opdef.equivalence.proof.views import Run
 from opdef.infermeta.polynomial import Size
+from opdef.infermeta.symbolic import padded
 
 
 class Window(NamedTuple):
@@ -50,7 +51,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """NumPy's product. The term's parameters are its batch, rows, depth and columns."""
     same_dtype(x, y)
     check(dims(x) and dims(y) and kind(x) in "iuf" and not (x.is_const and y.is_const))
-    left, right = layout.padded(dims(x), 2), dims(y) if len(dims(y)) > 1 else (*dims(y), 1)
+    left, right = padded(dims(x), 2), dims(y) if len(dims(y)) > 1 else (*dims(y), 1)
     b.need_equal(left[-1], right[-2])
     batch = broadcast_shapes(b, left[:-2], right[:-2])
     shape = (*batch, *dims(x)[-2:-1], *dims(y)[1:][-1:])
@@ -138,11 +139,8 @@ def pool(b: Builder, x: Tensor, window: Window, op: str) -> Tensor:
     if op != "inner mean" and x.term.op == "pad":
         inner, wider = _with_padding(b, x, window, -math.inf if op == "max" else 0.0, 1)
         narrow = all(max(pads) < taps for pads, taps in zip(wider.pads, wider.kernel, strict=True))
-        if (
-            narrow
-            and max(window.dilations) == 1
-            and all(b.case.at_most(0, r) for r in wider.rooms(dims(inner)))
-        ):
+        is_dense = max(window.dilations) == 1
+        if narrow and is_dense and all(b.case.at_most(0, room) for room in wider.rooms(dims(inner))):
             x, window = inner, wider
     geometry = "pool", x.shape, window, op
     b.need(*geometry)

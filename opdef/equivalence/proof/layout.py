@@ -23,6 +23,7 @@ from opdef.equivalence.proof.terms import Shape, Tensor, Term, bits, compact, co
 from opdef.equivalence.proof.views import Axis, Run, View
 from opdef.infermeta import arithmetic
 from opdef.infermeta.polynomial import Size, atoms, exact_quotient, total
+from opdef.infermeta.symbolic import padded
 
 _MAX_PARTS = 64  # nested concatenations are flattened up to this many parts, which keeps the time linear
 
@@ -115,10 +116,6 @@ def swap_last(b: Builder, x: Tensor) -> Tensor:
     rank = len(dims(x))
     check(rank >= 2)
     return transpose(b, x, [*range(rank - 2), rank - 1, rank - 2])
-
-
-def padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 def broadcast_shapes(b: Builder, *shapes: Shape) -> Shape:
@@ -259,12 +256,8 @@ def gather(b: Builder, x: Tensor, indices: Tensor, axis: Size) -> Tensor:
         if (low >= 0 or high < 0) and (np.diff(picks) == step).all():
             first = int(picks[0]) + (size if low < 0 else 0)
             return reshaped(cut(b, x, {at: (first, len(picks), step)}), shape)
-        if (
-            x.is_known
-            and x.dtype is not None
-            and (x.is_const or len(picks) <= MAX_SIZES)
-            and b.terms.affords(count(shape))
-        ):
+        is_small = (x.is_const or len(picks) <= MAX_SIZES) and b.terms.affords(count(shape))
+        if x.is_known and x.dtype is not None and is_small:
             taken = x.array.take(picks, at)
             return reshaped(b.terms.computed(taken) if x.is_const else b.terms.sizes(taken, x.dtype), shape)
         indices = b.terms.constant(picks.astype(np.int64))
@@ -291,10 +284,8 @@ def pad(b: Builder, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: Tensor
         amounts: Any = widths
         return b.terms.computed(np.pad(x.array, amounts, constant_values=fill.array.reshape(())))
     if x.term.op == "pad" and x.term.args[1] is fill.term and x.term.params[0] == x.shape:
-        x, widths = (
-            unpadded(x),
-            [(p + r, q + s) for (p, q), (r, s) in zip(widths, x.term.params[1], strict=True)],
-        )
+        widths = [(p + r, q + s) for (p, q), (r, s) in zip(widths, x.term.params[1], strict=True)]
+        x = unpadded(x)
     return b.make("pad", (shape, tuple(widths)), [x, fill], shape, carries=True)
 
 
@@ -311,9 +302,25 @@ def padding_of(x: Tensor, fill: float) -> tuple[tuple[Size, Size], ...] | None:
     return x.term.params[1] if same else None
 
 
-def rearrange(b: Builder, x: Tensor, parts: Shape, order: Sequence[int], shape: Shape) -> Tensor:
-    """Split the axes, reorder them and join them again, as a shuffle of pixels does."""
-    return reshaped(transpose(b, reshaped(x, parts), order), shape)
+def space_to_depth(b: Builder, x: Tensor, block: int, *, blocks_first: bool) -> Tensor:
+    """With `blocks_first`, the place in the block varies more slowly along the new channels than the old."""
+    check(len(dims(x)) == 4)
+    batch, channels, height, width = dims(x)
+    rows, columns = share(b, height, block), share(b, width, block)
+    parts = reshaped(x, (batch, channels, rows, block, columns, block))
+    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    return reshaped(transpose(b, parts, order), (batch, channels * block**2, rows, columns))
+
+
+def depth_to_space(b: Builder, x: Tensor, block: int, *, blocks_first: bool) -> Tensor:
+    """The inverse of `space_to_depth`."""
+    check(len(dims(x)) == 4)
+    batch, channels, height, width = dims(x)
+    depth = share(b, channels, block**2)
+    middle = (block, block, depth) if blocks_first else (depth, block, block)
+    order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
+    moved = transpose(b, reshaped(x, (batch, *middle, height, width)), order)
+    return reshaped(moved, (batch, depth, height * block, width * block))
 
 
 def share(b: Builder, size: Size, parts: int) -> Size:

@@ -1,21 +1,16 @@
-"""What identifies a node apart from its operands, and what can be learnt of one that no rule covers."""
+"""What identifies a node, apart from its operands."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdef import runtime
-from opdef.equivalence.proof.terms import Tensor, Terms, count, dtype_name, is_static
-from opdef.errors import OpdefError
+from opdef.equivalence.proof.terms import Tensor, Terms, dtype_name
 from opdef.graph.conformance import violations
-from opdef.graph.ir import Graph, Model, Node, Value, Weight, reads
-from opdef.graph.meta import Array, MetaTensor
+from opdef.graph.ir import Node, Value
 from opdef.infermeta.symbolic import MAX_ELEMENTS, Symbolic
 from opdef.registry import Schema
-
-_MAX_WORK = 1 << 30  # about how many operations an engine is asked to spend on one constant
 
 
 class Head(NamedTuple):
@@ -45,8 +40,8 @@ def spelling_of(node: Node, tensors: Mapping[Value, Tensor], terms: Terms) -> Ha
     attrs = [(name, type_of(value), frozen(value, terms)) for name, value in node.attrs.items()]
     inputs = [(slot, *[dtype_name(tensors[v].dtype) for v in values]) for slot, values in node.inputs.items()]
     outputs = [(slot, *[bool(v.users) for v in values]) for slot, values in node.outputs.items()]
-    parts = attrs, inputs, outputs, node.blocks
-    return node.domain, node.type, node.version, unnamed_outputs(node), *map(tuple, parts)
+    items = tuple(attrs), tuple(inputs), tuple(outputs), tuple(node.blocks)
+    return node.domain, node.type, node.version, unnamed_outputs(node), items
 
 
 def unnamed_outputs(node: Node) -> int:
@@ -103,71 +98,3 @@ def symbolic(x: Tensor) -> Symbolic:
     if not x.is_known or x.term.array.size > MAX_ELEMENTS:
         return Symbolic(x.shape, x.dtype)
     return Symbolic.of(x.array) if x.is_const else Symbolic(x.shape, x.dtype, tuple(x.array.flat))
-
-
-def is_cheap(node: Node, operands: list[Tensor], results: list[Symbolic], terms: Terms) -> bool:
-    """Whether a node with constant operands can be computed in little time and memory."""
-    arrays = [x.term.array for x in operands]
-    largest = max((array.size for array in arrays), default=1)
-    if not all(is_static(one.shape) for one in results):
-        return node.has("step") and terms.affords(16 * largest)
-    size: Any = sum(count(one.dims) for one in results)
-    text = sum(len(one) for array in arrays if array.dtype.hasobject for one in array.flat)
-    if node.has("elementwise", "layout", "dequantize", "quantize", "reduction", "normalization"):
-        each = 1
-    elif node.has("product"):
-        each = max((length for x in operands for length in x.array.shape), default=1) >> 6
-    else:
-        each = largest
-    return terms.affords(size) and terms.affords(text * size) and size * each <= _MAX_WORK
-
-
-def with_constants(node: Node, tensors: Mapping[Value, Tensor]) -> Node:
-    """A copy of the node, in a graph of its own, in which each operand that is constant is a weight."""
-    twins = {}
-    for value in reads(node):
-        twins[value] = twin = Value(value.name)
-        if tensors[value].is_const:
-            array = np.asarray(tensors[value].array, order="C")
-            twin.meta, twin.weight = MetaTensor.of(array), Weight(array)
-    copy = Node(
-        node.domain,
-        node.type,
-        {slot: tuple(twins[value] for value in values) for slot, values in node.inputs.items()},
-        {slot: tuple(Value(v.name, v.meta) for v in values) for slot, values in node.outputs.items()},
-        node.attrs,
-        blocks={name: block.copy(twins) for name, block in node.blocks.items()},
-        name=node.name,
-        version=node.version,
-        origin=node.origin,
-    )
-    return Graph().add(copy)
-
-
-def evaluated(node: Node, model: Model, tensors: Mapping[Value, Tensor]) -> list[Array | None] | None:
-    """What an engine makes of a node whose operands are constant; None if it cannot run it."""
-    try:
-        return runtime.evaluate(with_constants(node, tensors), model)
-    except OpdefError:
-        return None
-
-
-def stored_sizes(graph: Graph) -> Iterator[int]:
-    """The number of elements in each weight and each attribute that is an array."""
-    yield from (value.meta.size or 0 for inner in graph.graphs() for value in inner.weights)
-    yield from (
-        one.size for node in graph.walk() for one in node.attrs.values() if isinstance(one, np.ndarray)
-    )
-
-
-def live_nodes(graph: Graph) -> set[Node]:
-    """The nodes on which the outputs depend, in nested graphs too."""
-    live: set[Node] = set()
-    waiting = [graph.result]
-    while waiting:
-        node = waiting.pop()
-        if node not in live:
-            live.add(node)
-            waiting += [value.producer for value in node.input_values if value.producer is not None]
-            waiting += [block.result for block in node.blocks.values()]
-    return live

@@ -7,16 +7,18 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opdef.equivalence.proof import nodes, opaque
 from opdef.equivalence.proof.builder import EFFECT, Builder, Fails, Opaque, check
 from opdef.equivalence.proof.cases import Case, Reach
 from opdef.equivalence.proof.nodes import Head
 from opdef.equivalence.proof.reals import Reals
 from opdef.equivalence.proof.rules import Rule
-from opdef.equivalence.proof.terms import Shape, Tensor, Terms, count, dtype_name, is_float
+from opdef.equivalence.proof.terms import Shape, Tensor, Terms, dtype_name
+from opdef.equivalence.walks import live_nodes
 from opdef.graph.dialect import dialect_of
-from opdef.graph.ir import Graph, Model, Node, Value, reads
-from opdef.graph.sensitivity import magnifier
+from opdef.graph.ir import Graph, Model, Node, Value
 from opdef.infermeta.polynomial import LARGEST, Size, as_atom, substitute, symbols
 from opdef.infermeta.sizes import Sizes
 from opdef.infermeta.symbolic import Symbolic
@@ -37,7 +39,7 @@ class Workspace:
     """What all passes over both models share."""
 
     def __init__(self, *models: Model) -> None:
-        self.terms = Terms([size for model in models for size in nodes.stored_sizes(model.graph)])
+        self.terms = Terms([size for model in models for size in _stored_sizes(model.graph)])
         self.reals = Reals(self.terms)
         self.heads: dict[Hashable, Head] = {}
         self.stored: dict[Value, Tensor] = {}
@@ -53,13 +55,15 @@ class Prepared:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.sizes = Sizes(model)
-        self.live = nodes.live_nodes(model.graph)
+        self.live = live_nodes(model.graph)
         self.has_state = any(value.pinned for value in model.graph.weights)
         self.part = dialect_of(model).part("proof")
         self.rules: Mapping[tuple[str, str], Rule] = self.part.RULES.table if self.part else {}
 
 
 class Numbering(Builder):
+    """Goes through a model's nodes in order, with a dialect's rule for each, or else as opaque."""
+
     def __init__(self, workspace: Workspace, side: Prepared, case: Case, done: dict[Hashable, Any]) -> None:
         super().__init__(workspace.terms, case)
         self.workspace, self.side, self.reals = workspace, side, workspace.reals
@@ -126,13 +130,13 @@ class Numbering(Builder):
             if value.weight is not None:
                 known[value] = tensor = self.terms.constant(value.weight.array)
                 if value.pinned:
-                    state = self.terms.make("state", (value.name, tensor), (), tensor.dtype, tensor.term.size)
-                    known[value] = Tensor(state, tensor.shape)
+                    known[value] = self.terms.tensor(
+                        "state", (value.name, tensor), (), tensor.dtype, tensor.shape
+                    )
             else:
                 self.assume("weights that no file holds are equal where their names are")
                 shape: Any = None if value.meta.size is None else value.meta.shape
-                term = self.terms.make("weight", (value.name, shape), (), value.meta.dtype, value.meta.size)
-                known[value] = Tensor(term, shape)
+                known[value] = self.terms.tensor("weight", (value.name, shape), (), value.meta.dtype, shape)
         return known[value]
 
     def fresh(self, *key: Hashable) -> Size:
@@ -216,48 +220,20 @@ class Numbering(Builder):
         return [self.settled(given.get(value)) for value in node.output_values]
 
     def settled(self, tensor: Tensor | None) -> Tensor:
+        """A node's output. All empty ones of a dtype are one term, and None stands for an unused one."""
         if tensor is None:
-            return Tensor(self.terms.make("unused", None, (), None, None), None)
+            return self.terms.tensor("unused", None)
         if tensor.shape is not None and 0 in tensor.shape and tensor.dtype is not None:
             return self.make("empty", None, (), tensor.shape, tensor.dtype)
         return tensor
 
-    def is_foldable(self) -> bool:
-        """Whether the node's operands are constant. A loop may take long, so it is a last resort."""
-        node = self.node
-        if not all(self.tensors[value].is_const for value in node.input_values):
-            return False
-        if not node.blocks:
-            return True
-        inner = [one.op for block in node.blocks.values() for one in block.walk()]
-        if any(op is None or op.random or op.side_effects for op in inner):
-            return False
-        if not all(self.tensors[value].is_const for value in reads(node)):
-            return False
-        if self.case.reach < Reach.ALL:
-            self.case.wanted = self.case.wanted or Reach.ALL
-        return self.case.reach == Reach.ALL
-
     def variable(self, index: int, shape: Shape | None, dtype: Any) -> Tensor:
         """An input of a block. It is named by its place, and by the depth of its loop."""
-        size = None if shape is None else count(shape)
-        return Tensor(self.terms.make("variable", (self.loops, index, shape), (), dtype, size), shape)
+        return self.terms.tensor("variable", (self.loops, index, shape), (), dtype, shape)
 
-    def feeds_magnifier(self, node: Node) -> bool:
-        """Whether a value that the node hands to a block flows into a step or singular op."""
-        inputs = [value for block in node.blocks.values() for value in block.inputs]
-        for inner in (one for block in node.blocks.values() if block.inputs for one in block.walk()):
-            if not all(
-                value in self.tensors and self.tensors[value].is_const
-                for value in opaque.rounds_down(self, inner)
-            ):
-                return True
-            if opaque.picks(self, inner):  # `magnifier` stops at some of these
-                inputs += inner.output_values
-        floats = (
-            value
-            for value in inputs
-            if value in self.tensors
-            and (self.tensors[value].dtype is None or is_float(self.tensors[value].dtype))
-        )
-        return any(magnifier(value, self.workspace.magnifiers) for value in floats)
+
+def _stored_sizes(graph: Graph) -> Iterator[int]:
+    """The number of elements in each weight and each attribute that is an array."""
+    yield from (value.meta.size or 0 for inner in graph.graphs() for value in inner.weights)
+    attributes = (one for node in graph.walk() for one in node.attrs.values())
+    yield from (one.size for one in attributes if isinstance(one, np.ndarray))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from opdef.equivalence.proof import nodes
+from opdef.equivalence.proof import folding, rounding
 from opdef.equivalence.proof.builder import EFFECT
 from opdef.equivalence.proof.nodes import Head
-from opdef.equivalence.proof.terms import Tensor, Term, bits, count, dtype_name, is_float
+from opdef.equivalence.proof.terms import Tensor, Term, bits, dtype_name, is_float
 from opdef.graph.conformance import is_random
-from opdef.graph.ir import Node, Value, reads
+from opdef.graph.ir import Node, Value
 from opdef.infermeta.polynomial import symbols
 from opdef.infermeta.symbolic import Symbolic
 
@@ -26,11 +26,11 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
         b.assume(f"the unknown op {node.type} gives equal results for equal operands")
         unique = False
     else:
-        unique = op.side_effects or (op.random and _is_random(b, node))
-    if not unique and (results := _constant(b, node, head)) is not None:
+        unique = op.side_effects or (op.random and is_random(folding.with_constants(node, b.tensors)))
+    if not unique and (results := folding.folded(b, node, head)) is not None:
         return results
     steps = node.has("step") or (node.has("cast", "picks") and _makes_integers(b, node))
-    sharp = sharp_operands(b, node)
+    sharp = rounding.sharp_operands(b, node)
     guards = [index for index, (_, value) in enumerate(places) if steps or value in sharp]
     needs: list[Need] = []
     with b.in_loop():
@@ -39,19 +39,12 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
             outputs, inner = b.block(block, variables)
             operands += outputs
             needs += inner
-    if b.feeds_magnifier(node):
+    if rounding.feeds_magnifier(b, node):
         guards = list(range(len(operands)))
-    layout = (
-        [(slot, len(held)) for slot, held in slots],
-        [(n, len(g.outputs)) for n, g in sorted(node.blocks.items())],
-    )
-    params = (
-        head.key,
-        *map(tuple, layout),
-        tuple(x.shape for x in operands),
-        bool(node.blocks) and b.loops,
-    )
-    carries = bool(node.blocks) or carries_elements(b, node)
+    inputs = tuple((slot, len(held)) for slot, held in slots)
+    blocks = tuple((name, len(block.outputs)) for name, block in sorted(node.blocks.items()))
+    params = head.key, inputs, blocks, tuple(x.shape for x in operands), bool(node.blocks) and b.loops
+    carries = bool(node.blocks) or rounding.carries_elements(b, node)
     args = tuple(x.term for x in operands)
     call = b.terms.make("call", params, args, None, None, carries=carries, guards=tuple(guards))
     if unique:
@@ -59,28 +52,6 @@ def outputs_of(b: Numbering, node: Node, head: Head) -> list[Tensor]:
     b.need(EFFECT if op and op.side_effects else "runs", call)
     b.adopt(needs, call)
     return _results(b, node, call)
-
-
-def carries_elements(b: Numbering, node: Node) -> bool:
-    """Whether an element of an operand, with its rounding error, can reach the result on its own."""
-    return node.has("elementwise", "layout") or picks(b, node)
-
-
-def picks(b: Numbering, node: Node) -> bool:
-    """Whether it chooses among its operands' elements, and is no mere change of layout."""
-    chooses = node.has("selects", "picks", "indexed") or node.type in getattr(b.side.part, "PICKS", ())
-    return chooses and not node.has("layout")
-
-
-def rounds_down(b: Numbering, node: Node) -> list[Value]:
-    """The operands from which the node takes a whole number."""
-    slots = getattr(b.side.part, "ROUNDED_DOWN", {}).get(node.type, ())
-    return [value for slot in slots for value in node.inputs.get(slot, ())]
-
-
-def sharp_operands(b: Numbering, node: Node) -> list[Value]:
-    """Those in which a change of rounding matters, if the node is no step in all of them."""
-    return [*node.operands("singular"), *rounds_down(b, node)]
 
 
 def _reads_shape(node: Node, slot: str) -> bool:
@@ -93,7 +64,7 @@ def _blank(b: Numbering, x: Tensor) -> Tensor:
     """What stands for an operand of which only the shape and dtype matter."""
     if x.shape is None or x.dtype is None:
         return x
-    return Tensor(b.terms.make("blank", None, (), x.dtype, None), x.shape)
+    return b.terms.tensor("blank", None, (), x.dtype)._replace(shape=x.shape)
 
 
 def _given(b: Numbering, node: Node) -> dict[str, tuple[Value, ...]]:
@@ -117,10 +88,6 @@ def _occurrence(b: Numbering, call: Term, node: Node) -> Term:
     return b.terms.make("occurrence", (b.draws[kind], *kind[1:]), (call,), None, None, carries=True)
 
 
-def _is_random(b: Numbering, node: Node) -> bool:
-    return is_random(nodes.with_constants(node, b.tensors))
-
-
 def _makes_integers(b: Numbering, node: Node) -> bool:
     known = b.infer(node, "dtypes")
     return any(
@@ -134,11 +101,10 @@ def _results(b: Numbering, node: Node, call: Term) -> list[Tensor]:
     for slot, values in node.outputs.items():
         for index in range(len(values)):
             one = next(known)
-            size = None if one.shape is None else count(one.shape)
             # Only one of the files may declare the dtype of an unknown op's result.
             dtype = b.workspace.dtypes.setdefault((b.reals.of(call), slot, index), one.dtype)
-            term = b.terms.make("result", (slot, index), (call,), dtype, size, carries=True)
-            outputs.append(_contents(b, one) or b.settled(Tensor(term, one.shape)))
+            result = b.terms.tensor("result", (slot, index), (call,), dtype, one.shape, carries=True)
+            outputs.append(_contents(b, one) or b.settled(result))
     return outputs
 
 
@@ -149,27 +115,3 @@ def _contents(b: Numbering, known: Symbolic) -> Tensor | None:
     if not all(atom.is_size and b.case.has(atom) for atom in symbols(*known.values)):
         return None
     return Tensor(b.vector(known.values, known.dtype).term, known.shape)
-
-
-def _constant(b: Numbering, node: Node, head: Head) -> list[Tensor] | None:
-    """The outputs of a node whose operands are constant."""
-    if head.schema is None or not b.is_foldable():
-        return None
-    operands = [b.tensors[value] for value in reads(node)]
-    used = tuple(bool(value.users) for value in node.output_values)
-    key = node if node.blocks else head.key, tuple(node.inputs), tuple(node.outputs), used, *operands
-    if key not in b.workspace.evaluated:
-        cheap = node.blocks or nodes.is_cheap(node, operands, b.infer(node, "constant"), b.terms)
-        arrays = nodes.evaluated(node, b.side.model, b.tensors) if cheap else None
-        outputs = None
-        if arrays is not None and all(
-            a is not None or not v.users for a, v in zip(arrays, node.output_values, strict=True)
-        ):
-            outputs = [b.settled(None if a is None else b.terms.computed(a)) for a in arrays]
-            if not node.has("layout", "constant", "cast"):
-                b.terms.rounded.update(x.term for x in outputs)
-        b.workspace.evaluated[key] = outputs
-    if b.workspace.evaluated[key] and (node.has("layout") or all(x.term.size for x in operands)):
-        # Constants may be computed by a shortcut that accepts operands which the engine would refuse.
-        b.need("accepted", head.key, tuple(node.inputs), *operands)
-    return b.workspace.evaluated[key]

@@ -10,7 +10,8 @@ from opdef.equivalence.proof.attempt import Attempt, output_pairs
 from opdef.equivalence.proof.cases import Case, Reach, StartAgain
 from opdef.equivalence.proof.numbering import Prepared, Workspace
 from opdef.equivalence.proof.regions import Regions
-from opdef.equivalence.proof.results import Boundary, Cause, Pair, Proof, Region
+from opdef.equivalence.proof.results import Basis, Boundary, Cause, Pair, Proof, Region
+from opdef.equivalence.walks import with_inner
 from opdef.graph.ir import Model, Node, Value
 
 MAX_CASES = 48
@@ -77,8 +78,8 @@ class _Prover:
         """Go through the cases in which a size that the proof took to be positive is 0."""
         made = {value: main.cuts[value] for value in main.made}
         ends = {pair.after for region in regions for pair in region.outputs}
-        inside = {inner for region in regions for inner in _nodes(region)}
-        identical = self._is_identical(main, ends)
+        inside = {node for region in regions for node in with_inner(region.nodes)}
+        identical = _is_identical(main, ends)
         waiting, empty = list(main.case.others()), []
         for index, case in enumerate(waiting):
             if index == MAX_CASES:
@@ -86,7 +87,7 @@ class _Prover:
                 break
             attempt = self.attempt(case, made)
             if attempt.vacuous or _holds(attempt, ends, inside):
-                identical &= attempt.vacuous or self._is_identical(attempt, ends)
+                identical &= attempt.vacuous or _is_identical(attempt, ends)
                 waiting += case.others()
                 continue
             places = tuple(place for key in case.zero for place in main.places.get(key, ()))
@@ -97,13 +98,14 @@ class _Prover:
             empty.append(_whole(*self.models, "empty", reason, places))
             if len(empty) == 4:
                 break
-        basis = "identical" if identical else "real arithmetic"
+        basis: Basis = "identical" if identical else "real arithmetic"
         matched = tuple(_matched(main))
-        return Proof(basis, tuple(self.workspace.assumptions), (*regions, *empty), matched)  # type: ignore[arg-type]
+        return Proof(basis, tuple(self.workspace.assumptions), (*regions, *empty), matched)
 
-    def _is_identical(self, attempt: Attempt, ends: Collection[Value]) -> bool:
-        first, second = attempt.before.tensors, attempt.after.tensors
-        return all(first[one] == second[other] for one, other in attempt.outputs if other not in ends)
+
+def _is_identical(attempt: Attempt, ends: Collection[Value]) -> bool:
+    first, second = attempt.before.tensors, attempt.after.tensors
+    return all(first[one] == second[other] for one, other in attempt.outputs if other not in ends)
 
 
 def _holds(attempt: Attempt, ends: Collection[Value] = (), inside: Collection[Node] = ()) -> bool:
@@ -113,15 +115,8 @@ def _holds(attempt: Attempt, ends: Collection[Value] = (), inside: Collection[No
     return all(need.node in inside for needs in attempt.unmet() for need in needs)
 
 
-def _nodes(region: Region) -> Iterable[Node]:
-    for node in (*region.before, *region.after):
-        yield node
-        for block in node.blocks.values():
-            yield from block.walk()
-
-
 def _extent(regions: list[Region]) -> int:
-    return sum(len(region.before) + len(region.after) for region in regions)
+    return sum(len(region.nodes) for region in regions)
 
 
 def _doubtful(attempt: Attempt, regions: list[Region]) -> set[Value]:
@@ -132,11 +127,8 @@ def _doubtful(attempt: Attempt, regions: list[Region]) -> set[Value]:
     for region in regions:
         for _, value in region.outputs:
             later = [holders.get(user) for user in value.users]
-            if (
-                value in attempt.made
-                and later
-                and all(one is not None and one is not region for one in later)
-            ):
+            leads_nowhere = later and all(one is not None and one is not region for one in later)
+            if value in attempt.made and leads_nowhere:
                 nodes = [node for one in (region, *later) if one for node in one.after]
                 doubtful |= {value, *(one for node in nodes for one in node.output_values if one not in ends)}
     return doubtful

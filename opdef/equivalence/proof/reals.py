@@ -58,11 +58,7 @@ class Reals(Forms):
             return None
         if not term.args:
             return term
-        key: Hashable = (
-            term.op,
-            term.params[0] if term.op == "reduce" else term.params,
-            dtype_name(term.dtype),
-        )
+        key = term.op, term.params[0] if term.op == "reduce" else term.params, dtype_name(term.dtype)
         args = [
             self._roundings[arg.serial] if term.carries or index in term.guards else self.of(arg)
             for index, arg in enumerate(term.args if term.op != "reduce" or term.carries else ())

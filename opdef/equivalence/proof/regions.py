@@ -11,14 +11,16 @@ import numpy as np
 
 from opdef.equivalence.proof.attempt import Attempt
 from opdef.equivalence.proof.builder import EFFECT
-from opdef.equivalence.proof.cuts import blocks_around
 from opdef.equivalence.proof.numbering import Numbering
-from opdef.equivalence.proof.opaque import carries_elements, sharp_operands
 from opdef.equivalence.proof.results import Boundary, Cause, ConstantDifference, Pair, Region
+from opdef.equivalence.proof.rounding import carries_elements, sharp_operands
 from opdef.equivalence.proof.terms import CHUNK, Tensor, bits, dtype_name, is_float
+from opdef.equivalence.walks import blocks_around, with_inner
 from opdef.graph.ir import Node, Value, reads
+from opdef.registry.text import first_few
 
 _WIDENINGS = 6  # how often an input that only one side reads is traced further back
+_MAX_PAIRS = 1 << 16  # of constants, among which those that differ are looked for
 
 Twins = dict[Hashable, list[Value]]
 
@@ -43,9 +45,7 @@ class Regions:
             ends.setdefault(together if all(together[:2]) else pair, []).append(pair)
         regions = [self._behind(outputs) for outputs in ends.values()]
         regions.sort(key=lambda region: max(self.order[pair.after] for pair in region.outputs))
-        inside = {
-            inner for region in regions for node in (*region.before, *region.after) for inner in _within(node)
-        }
+        inside = {node for region in regions for node in with_inner(region.nodes)}
         regions = [r for r in regions if not (r.path and r.path[-1][0] in inside)]
         for side, needs in enumerate(attempt.unmet()):
             for need in needs:
@@ -55,12 +55,8 @@ class Regions:
         return regions
 
     def _failure(self, side: int, node: Node, is_effect: bool) -> Region:
-        name = f"{node.type} {node.label!r}"
-        reason = (
-            f"{name} has a side effect that was not matched"
-            if is_effect
-            else f"{name} might fail where BEFORE runs"
-        )
+        risk = "has a side effect that was not matched" if is_effect else "might fail where BEFORE runs"
+        reason = f"{node.type} {node.label!r} {risk}"
         if side == 0:
             return Region((node,), (), (), (), "failure", reason)
         return Region((), (node,), (), (), "failure", reason, path=blocks_around(node))
@@ -121,16 +117,11 @@ class Regions:
             tensor, node = own.tensors[value], value.producer
             key = self.attempt.key(tensor)
             if may_stop and key not in passed and (side == 0 or self.order[value] < limit):
-                twins = [
-                    one
-                    for one in self.twins[1 - side].get(key, ())[:16]
-                    if side == 1 or self.order[one] < limit
-                ]
-                alike = [
-                    one
-                    for one in twins
-                    if not strict or reals.rounding(other.tensors[one].term) == reals.rounding(tensor.term)
-                ]
+                twins = self.twins[1 - side].get(key, [])[:16]
+                twins = alike = [one for one in twins if side == 1 or self.order[one] < limit]
+                if strict and twins:
+                    rounding = reals.rounding(tensor.term)
+                    alike = [one for one in twins if reals.rounding(other.tensors[one].term) == rounding]
                 walk.rounded |= bool(twins) and not alike
                 if alike or (twins and node is None):
                     twin = (alike or twins)[0]
@@ -161,25 +152,19 @@ class Regions:
 
     def _constants(self, first: _Walk, second: _Walk) -> Iterator[ConstantDifference]:
         """Constants that only one side has, paired by name, or else by the op and slot that read them."""
-        terms = [{tensor.term for _, tensor in walk.constants.values()} for walk in (first, second)]
-        for value, (use, tensor) in first.constants.items():
-            fitting = (
-                [
-                    (other.name != value.name, other, theirs)
-                    for other, (their_use, theirs) in second.constants.items()
-                    if (
-                        other.name == value.name
-                        or (their_use == use and tensor.term not in terms[1] and theirs.term not in terms[0])
-                    )
-                    and theirs.term is not tensor.term
-                    and (theirs.shape, dtype_name(theirs.dtype)) == (tensor.shape, dtype_name(tensor.dtype))
-                ]
-                if len(first.constants) * len(second.constants) < 1 << 16
-                else []
-            )
+        if len(first.constants) * len(second.constants) >= _MAX_PAIRS:
+            return
+        olds, news = ({tensor.term for _, tensor in walk.constants.values()} for walk in (first, second))
+        for value, (use, own) in first.constants.items():
+            fitting = []
+            for other, (their_use, theirs) in second.constants.items():
+                same_use = their_use == use and own.term not in news and theirs.term not in olds
+                same_type = (theirs.shape, dtype_name(theirs.dtype)) == (own.shape, dtype_name(own.dtype))
+                if (other.name == value.name or same_use) and same_type and theirs.term is not own.term:
+                    fitting.append((other.name, theirs))
             if fitting:
-                _, other, theirs = min(fitting, key=lambda choice: choice[0])
-                yield ConstantDifference(value.name, other.name, *_largest_gap(tensor.array, theirs.array))
+                name, theirs = min(fitting, key=lambda choice: choice[0] != value.name)
+                yield ConstantDifference(value.name, name, *_largest_gap(own.array, theirs.array))
 
     def _cause(
         self, nodes: list[tuple[Node, ...]], constants: Sequence[ConstantDifference], *walks: _Walk
@@ -187,11 +172,7 @@ class Regions:
         if any(walk.rounded for walk in walks):
             return "rounding", "it is rounded in another way ahead of a step or singular op"
         ops = [
-            [
-                node.type
-                for node in side
-                if not all(own.tensors[value].is_const for value in node.output_values)
-            ]
+            [node.type for node in side if not all(own.tensors[v].is_const for v in node.output_values)]
             for side, own in zip(nodes, self.sides, strict=True)
         ]
         folded = {
@@ -208,10 +189,13 @@ class Regions:
             return "constant", str(constants[0])
         if ops[0] == ops[1]:
             return "structure", "the ops are the same, but their attributes or operands are not"
-        return "structure", f"no rule relates {_listed(ops[0])} to {_listed(ops[1])}"
+        old, new = (first_few(types, 6) or "no op" for types in ops)
+        return "structure", f"no rule relates {old} to {new}"
 
 
 class _Walk:
+    """What lies between one model's ends of a region and the values that match again."""
+
     def __init__(self) -> None:
         self.nodes: dict[Node, None] = {}
         self.inputs: dict[Hashable, Pair] = {}
@@ -225,13 +209,9 @@ def _is_near(constant: ConstantDifference) -> bool:
     return isinstance(constant.before, float) and math.isclose(constant.before, constant.after, rel_tol=2**-7)
 
 
-def _within(node: Node) -> list[Node]:
-    return [node, *(inner for block in node.blocks.values() for inner in block.walk())]
-
-
 def _constants_read(side: Numbering, nodes: dict[Node, None], ends: list[Value]) -> dict[Value, Any]:
     uses: dict[Value, Hashable] = dict.fromkeys(ends, "result")
-    for node in (inner for outer in nodes for inner in _within(outer)):
+    for node in with_inner(nodes):
         if not all(value in side.tensors and side.tensors[value].is_const for value in node.output_values):
             uses |= {value: (node.type, slot) for slot, values in node.inputs.items() for value in values}
     tensors = {value: side.tensors[value] for value in uses if value in side.tensors}
@@ -257,7 +237,3 @@ def _largest_gap(a: Any, b: Any) -> tuple[tuple[int, ...], Any, Any, int]:
 def _plain(element: Any) -> Any:
     """A float as the shortest decimal that names it in its own dtype."""
     return float(str(element)) if isinstance(element, np.floating) else np.asarray(element).item()
-
-
-def _listed(ops: list[str]) -> str:
-    return ", ".join(ops[:6]) + f" and {len(ops) - 6} more" * (len(ops) > 6) if ops else "no op"

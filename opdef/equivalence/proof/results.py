@@ -74,6 +74,11 @@ class Region:
     path: tuple[tuple[Node, str], ...] = ()
     empty: tuple[tuple[str, int], ...] = ()  # for the cause "empty": each input and axis whose size is 0
 
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Those of both models."""
+        return (*self.before, *self.after)
+
 
 @dataclass(frozen=True, eq=False)
 class Proof:

@@ -48,10 +48,7 @@ class Rule(NamedTuple):
                 operands = [tensors[value] for value in node.inputs[name]]
                 items[_parameter(name)] = operands if item.variadic or len(operands) > 1 else operands[0]
         check(
-            len(node.inputs)
-            == sum(
-                ("inputs", name) in schema.items or ("attrs", name) in schema.items for name in node.inputs
-            )
+            all(("inputs", name) in schema.items or ("attrs", name) in schema.items for name in node.inputs)
         )
         for name, wanted in self.only.items():
             if isinstance(given := items.get(name), Tensor) or given not in (None, wanted):

@@ -1,6 +1,6 @@
 """Which indices a slice takes from an axis whose size may be dynamic."""
 
-from opdef.equivalence.proof.builder import Builder, check, fixed
+from opdef.equivalence.proof.builder import SMALL_SIZES, Builder, check, fixed
 from opdef.infermeta import arithmetic
 from opdef.infermeta.polynomial import Function, Size, as_atom
 
@@ -26,7 +26,7 @@ def span(b: Builder, size: Size, start: Size, end: Size, step: int) -> tuple[Siz
         )
 
     if isinstance(end, int) and (1 << 31) - 1 <= end < 1 << 56 and not isinstance(size, int):
-        b.assume("every size is below 2**31")
+        b.assume(SMALL_SIZES)
         end = size
     lengths = _arguments(size, arithmetic.MAX)
     is_cut = len(lengths) == 2 and lengths[0] == 0

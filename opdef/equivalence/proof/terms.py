@@ -79,6 +79,11 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and all(type(size) is int for size in shape)
 
 
+def is_plain(dtype: DType | None) -> bool:
+    """Whether it is one of NumPy's own truth values, integers and floats."""
+    return dtype is not None and dtype.char in "?bBhHiIlLqQefd"
+
+
 def is_float(dtype: DType | None) -> bool:
     return dtype is not None and dtype.char in "efd"
 
@@ -121,6 +126,21 @@ class Terms:
             term = self._table[key] = self._new(op, params, args, dtype, size)
             term.carries, term.guards = carries, guards
         return term
+
+    def tensor(
+        self,
+        op: str,
+        params: Hashable,
+        args: tuple[Term, ...] = (),
+        dtype: DType | None = None,
+        shape: Shape | None = None,
+        *,
+        carries: bool = False,
+        guards: tuple[int, ...] = (),
+    ) -> Tensor:
+        """A term with its shape. A sequence, or a value of which nothing is known, has no shape or dtype."""
+        size = None if shape is None else count(shape)
+        return Tensor(self.make(op, params, args, dtype, size, carries=carries, guards=guards), shape)
 
     def constant(self, array: Array) -> Tensor:
         """Constants are one term if their bits are equal. No copy of a weight is kept."""

@@ -99,7 +99,7 @@ def _ask(node: Node, version: int | None, data: dict[Value, Array]) -> list[Meta
     for value in node.inputs.get("signal", ()) if node.type == "STFT" else ():
         if (
             value.meta.rank == 2
-        ):  # onnxruntime takes a real signal without its last axis, and exporters write one
+        ):  # onnxruntime takes a real signal without its last axis, as exporters write it
             metas[value] = MetaTensor((*(value.meta.shape or ()), 1), value.meta.dtype)
     try:
         writer.node(node, proto)

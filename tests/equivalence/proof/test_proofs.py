@@ -139,7 +139,7 @@ OPEN = {
         f"s = {ints(2, 6)} t = Reshape(x, s) y = Neg(x)",
     ),
     "constant axes that are no vector": (
-        "failure",
+        "structure",
         X,
         "float[1] k = {2}, int64 z = {0}",
         "y = Mul(x, k)",

@@ -20,6 +20,7 @@ from opdef.equivalence.proof.layers import Window
 from opdef.equivalence.proof.nodes import unnamed_outputs
 from opdef.equivalence.proof.onnx.table import FLOATS, NUMBERS, SINGLE, rule
 from opdef.equivalence.proof.terms import Tensor, count, is_float
+from opdef.infermeta.symbolic import padded
 
 Ints = list[int] | None
 
@@ -30,7 +31,7 @@ def _onto(b: Builder, x: Tensor, operand: Tensor) -> Tensor:
     """An operand that may be repeated to fit x, but may not make x grow."""
     shape = dims(operand)
     check(len(shape) <= len(dims(x)))
-    for size, wanted in zip(layout.padded(shape, len(dims(x))), dims(x), strict=True):
+    for size, wanted in zip(padded(shape, len(dims(x))), dims(x), strict=True):
         check(size in (1, wanted))
     return operand
 

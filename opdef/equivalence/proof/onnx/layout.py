@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdef.equivalence.proof import elementwise, layout, narrowing, slices
+from opdef.equivalence.proof import channels, elementwise, layout, slices
 from opdef.equivalence.proof.builder import (
     Builder,
     axes_in,
@@ -40,13 +40,8 @@ def constant(
     value_int: int | None,
     value_ints: list[int] | None,
 ) -> Tensor:
-    listed = (
-        (value_float, np.float32),
-        (value_floats, np.float32),
-        (value_int, np.int64),
-        (value_ints, np.int64),
-    )
-    arrays = [np.array(numbers, dtype) for numbers, dtype in listed if numbers is not None]
+    arrays = [np.array(one, np.float32) for one in (value_float, value_floats) if one is not None]
+    arrays += [np.array(one, np.int64) for one in (value_int, value_ints) if one is not None]
     arrays += [] if value is None else [value]
     check(len(arrays) == 1 and isinstance(arrays[0], np.ndarray))
     return b.terms.constant(arrays[0])
@@ -76,9 +71,8 @@ def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     same_dtype(start, limit, delta)
     assert start.dtype is not None
     (first,), (last,), (step,) = (sizes_in(x, (0, 1)) for x in (start, limit, delta))
-    if any(
-        dims(x) for x in (start, limit, delta)
-    ):  # the standard wants scalars, which onnx's checker enforces
+    # The standard wants scalars, which onnx's checker enforces.
+    if any(dims(x) for x in (start, limit, delta)):
         b.need("range of vectors")
     return elementwise.arange(b, first, last, fixed([step])[0], start.dtype)
 
@@ -175,7 +169,7 @@ def slice_(
     strides = [1] * len(first) if steps is None else fixed(sizes_in(steps))
     check(first and len(first) == len(last) == len(chosen) == len(strides))
     spans = zip(chosen, first, last, strides, strict=True)
-    return narrowing.cut(
+    return channels.cut(
         b, data, {axis: slices.span(b, shape[axis], start, end, step) for axis, start, end, step in spans}
     )
 
@@ -184,7 +178,7 @@ def listed_parts(b: Builder, x: Tensor, axis: int, lengths: Sequence[Size]) -> l
     """An engine refuses lengths that do not add up to the axis, even that of an empty tensor."""
     check(lengths)
     b.need_equal(total(lengths), dims(x)[axis])
-    return narrowing.parts(b, x, axis, lengths)
+    return channels.parts(b, x, axis, lengths)
 
 
 @rule("Split", since=2)
@@ -198,10 +192,10 @@ def split_(
         return listed_parts(b, input, at, sizes_in(split))
     if num_outputs is None:
         check(_opset(b) < 18)
-        return narrowing.split(b, input, at, [layout.share(b, size, parts)] * parts)
+        return channels.split(b, input, at, [layout.share(b, size, parts)] * parts)
     each = arithmetic.ceil_div(size, parts)
     check(num_outputs == parts and b.case.at_most(1, size - each * (parts - 1)))
-    return narrowing.split(b, input, at, [*[each] * (parts - 1), size - each * (parts - 1)])
+    return channels.split(b, input, at, [*[each] * (parts - 1), size - each * (parts - 1)])
 
 
 @rule("Concat", since=4)
@@ -237,20 +231,9 @@ def pad(
 
 @rule("SpaceToDepth", dtypes="ef")
 def space_to_depth(b: Builder, input: Tensor, blocksize: int, mode: str | None) -> Tensor:
-    check(len(dims(input)) == 4)
-    batch, channels, height, width = dims(input)
-    rows, columns = layout.share(b, height, blocksize), layout.share(b, width, blocksize)
-    parts = batch, channels, rows, blocksize, columns, blocksize
-    order = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
-    return layout.rearrange(b, input, parts, order, (batch, channels * blocksize**2, rows, columns))
+    return layout.space_to_depth(b, input, blocksize, blocks_first=mode != "CRD")
 
 
 @rule("DepthToSpace", dtypes="ef")
 def depth_to_space(b: Builder, input: Tensor, blocksize: int, mode: str | None) -> Tensor:
-    check(len(dims(input)) == 4)
-    batch, channels, height, width = dims(input)
-    depth = layout.share(b, channels, blocksize**2)
-    middle = (depth, blocksize, blocksize) if mode == "CRD" else (blocksize, blocksize, depth)
-    order = (0, 1, 4, 2, 5, 3) if mode == "CRD" else (0, 3, 4, 1, 5, 2)
-    shape = batch, depth, height * blocksize, width * blocksize
-    return layout.rearrange(b, input, (batch, *middle, height, width), order, shape)
+    return layout.depth_to_space(b, input, blocksize, blocks_first=mode != "CRD")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opdef.equivalence.proof import control, layout, narrowing, slices
+from opdef.equivalence.proof import channels, control, layout, slices
 from opdef.equivalence.proof.builder import (
     INT64,
     MAX_SIZES,
@@ -14,11 +14,12 @@ from opdef.equivalence.proof.builder import (
     same_dtype,
     sizes_in,
 )
+from opdef.equivalence.proof.folding import is_foldable
 from opdef.equivalence.proof.numbering import Numbering
 from opdef.equivalence.proof.onnx.layout import listed_parts
 from opdef.equivalence.proof.onnx.table import rule
 from opdef.equivalence.proof.terms import Tensor, Term, dtype_name
-from opdef.graph.ir import Graph
+from opdef.graph.ir import Graph, Value
 from opdef.graph.onnx.tensors import DTYPES
 
 
@@ -31,34 +32,26 @@ def if_(b: Numbering, cond: Tensor, then_branch: Graph, else_branch: Graph) -> l
 def loop(
     b: Numbering, m: Tensor | None, cond: Tensor | None, v_initial: list[Tensor] | None, body: Graph
 ) -> list[Tensor]:
-    check(not b.is_foldable())
-    check(len(body.inputs) >= 2)
-    counters = [
-        Tensor(b.terms.make("counter", None, (), value.meta.dtype, None), None) for value in body.inputs[:2]
-    ]
+    check(not is_foldable(b) and len(body.inputs) >= 2)
+    counters = [b.terms.tensor("counter", None, (), value.meta.dtype) for value in body.inputs[:2]]
     # An engine gives the two counters the rank that the body declares.
-    declared = [getattr(value.origin, "type", None) for value in body.inputs[:2]]
-    scalar = (
-        declared[0] is not None
-        and declared[0].tensor_type.HasField("shape")
-        and not declared[0].tensor_type.shape.dim
-    )
-    if scalar and counters[0].dtype == INT64:
+    ranks = list(map(_declared_rank, body.inputs[:2]))
+    if ranks[0] == 0 and counters[0].dtype == INT64:
         counters[0] = counters[0]._replace(shape=())
-    ranks = b.vector(
-        [
-            -1 if one is None or not one.tensor_type.HasField("shape") else len(one.tensor_type.shape.dim)
-            for one in declared
-        ]
-    )
-    return control.loop(b, body, [m, cond, ranks], counters, v_initial or [])
+    return control.loop(b, body, [m, cond, b.vector(ranks)], counters, v_initial or [])
+
+
+def _declared_rank(value: Value) -> int:
+    """-1 if the file declares none."""
+    declared = None if value.origin is None else value.origin.type.tensor_type
+    return len(declared.shape.dim) if declared is not None and declared.HasField("shape") else -1
 
 
 def _sequence(b: Builder, items: Sequence[Tensor]) -> Tensor:
     check(0 < len(items) <= MAX_SIZES)
     same_dtype(*items)
     shapes, terms = tuple(x.shape for x in items), tuple(x.term for x in items)
-    return Tensor(b.terms.make("sequence", shapes, terms, None, None, carries=True), None)
+    return b.terms.tensor("sequence", shapes, terms, carries=True)
 
 
 def _items(sequence: Tensor) -> list[Tensor]:
@@ -78,7 +71,7 @@ def sequence_construct(b: Builder, inputs: list[Tensor]) -> Tensor:
 
 @rule("SequenceEmpty")
 def sequence_empty(b: Builder, dtype: int | None) -> Tensor:
-    return Tensor(b.terms.make("no items", dtype_name(DTYPES[dtype or 1]), (), None, None), None)
+    return b.terms.tensor("no items", dtype_name(DTYPES[dtype or 1]))
 
 
 @rule("SequenceInsert", dtypes="*", position=None)
@@ -103,7 +96,7 @@ def _piece(b: Builder, pieces: Term, position: Tensor) -> Tensor:
     b.need_at_most(first + 1, shape[axis])
     if not keepdims:
         return layout.gather(b, whole, position, axis)
-    return narrowing.cut(b, whole, {axis: slices.span(b, shape[axis], first, first + each, 1)})
+    return channels.cut(b, whole, {axis: slices.span(b, shape[axis], first, first + each, 1)})
 
 
 @rule("SequenceLength", dtypes="*")
@@ -126,6 +119,6 @@ def split_to_sequence(b: Builder, input: Tensor, split: Tensor | None, axis: int
     check(each > 0 and (keepdims or split is None))
     if not isinstance(size, int) or not 0 < size <= each * MAX_SIZES:
         params = input.shape, at, each, keepdims
-        return Tensor(b.terms.make("pieces", params, (input.term,), None, None, carries=True), None)
-    parts = narrowing.split(b, input, at, [min(each, size - start) for start in range(0, size, each)])
+        return b.terms.tensor("pieces", params, (input.term,), carries=True)
+    parts = channels.split(b, input, at, [min(each, size - start) for start in range(0, size, each)])
     return _sequence(b, parts if keepdims else [layout.squeeze(b, x, [at]) for x in parts])

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from opdef.equivalence.proof import elementwise, layout, narrowing, slices
-from opdef.equivalence.proof.builder import Builder, axes_in, axis_in, check, dims, fixed, kind
+from opdef.equivalence.proof import channels, elementwise, layout, slices
+from opdef.equivalence.proof.builder import SMALL_SIZES, Builder, axes_in, axis_in, check, dims, fixed, kind
 from opdef.equivalence.proof.paddle.table import FLOATS, Setting, integers, number, rule
 from opdef.equivalence.proof.terms import Tensor, count
 from opdef.infermeta import arithmetic
 from opdef.infermeta.dims import dtype_of
 from opdef.infermeta.polynomial import Size, total
+from opdef.infermeta.symbolic import padded
 
 
 @rule("assign share_data", dtypes="*")
@@ -43,7 +44,7 @@ def fill_constant(
 @rule("shape shape64")
 def shape_(b: Builder, input: Tensor) -> Tensor:
     if b.node.type == "shape":
-        b.assume(elementwise.SMALL_SIZES)
+        b.assume(SMALL_SIZES)
     return b.vector(dims(input), np.dtype(np.int32 if b.node.type == "shape" else np.int64))
 
 
@@ -100,7 +101,7 @@ def expand(b: Builder, x: Tensor, shape: Setting, expand_shapes_tensor: Setting)
     check(len(own) <= len(target))
     added = len(target) - len(own)
     sizes = [own[at - added] if size == -1 and at >= added else size for at, size in enumerate(target)]
-    for have, size in zip(layout.padded(own, len(sizes)), sizes, strict=True):
+    for have, size in zip(padded(own, len(sizes)), sizes, strict=True):
         check(have == size or (have == 1 and b.case.at_most(1, size)))
     return layout.broadcast_to(b, x, tuple(sizes))
 
@@ -111,7 +112,7 @@ def tile(b: Builder, x: Tensor, repeat_times: Setting, repeat_times_tensor: Sett
     repeats = tuple(integers(repeat_times_tensor, repeat_times))
     rank = max(len(repeats), len(dims(x)))
     check(rank <= 6 and all(b.case.at_most(1, times) for times in repeats))
-    return layout.tile(b, layout.reshaped(x, layout.padded(dims(x), rank)), layout.padded(repeats, rank))
+    return layout.tile(b, layout.reshaped(x, padded(dims(x), rank)), padded(repeats, rank))
 
 
 @rule("slice", ignores="infer_flags")  # that only says which bounds shape inference may trust
@@ -128,10 +129,8 @@ def slice_(
     decrease_axis: list[int],
 ) -> Tensor:
     shape = dims(input)
-    first, last = (
-        integers(starts_tensor, starts_tensor_list, starts),
-        integers(ends_tensor, ends_tensor_list, ends),
-    )
+    first = integers(starts_tensor, starts_tensor_list, starts)
+    last = integers(ends_tensor, ends_tensor_list, ends)
     chosen, dropped = axes_in(axes, len(shape)), axes_in(decrease_axis, len(shape))
     check(chosen and len(chosen) == len(first) == len(last) and set(dropped) <= set(chosen))
     spans = {}
@@ -140,7 +139,7 @@ def slice_(
         spans[axis] = slices.span(
             b, shape[axis], start, shape[axis] if axis in dropped and (start, end) == (-1, 0) else end, 1
         )
-    return layout.squeeze(b, narrowing.cut(b, input, spans), dropped)
+    return layout.squeeze(b, channels.cut(b, input, spans), dropped)
 
 
 @rule("split")
@@ -158,7 +157,7 @@ def split(
     check(bool(num) != bool(lengths) and lengths.count(-1) <= 1)
     rest = size - total(length for length in lengths if length != -1)
     lengths = [rest if length == -1 else length for length in lengths] or [layout.share(b, size, num)] * num
-    return narrowing.split(b, x, at, lengths)
+    return channels.split(b, x, at, lengths)
 
 
 @rule("concat")
@@ -181,11 +180,8 @@ def pad(b: Builder, x: Tensor, paddings: list[int], pad_value: float) -> Tensor:
 @rule("pad3d", dtypes=FLOATS)
 def pad3d(b: Builder, x: Tensor, paddings: Setting, mode: str, value: float, data_format: str) -> Tensor:
     amounts = fixed(integers(paddings))
-    check(
-        len(amounts) == 6
-        and len(dims(x)) == 5
-        and (not any(amounts) or (mode == "constant" and kind(x) == "f"))
-    )
+    check(len(amounts) == 6 and len(dims(x)) == 5)
+    check(not any(amounts) or (mode == "constant" and kind(x) == "f"))
     spatial: list[tuple[Size, Size]] = [(amounts[at], amounts[at + 1]) for at in (4, 2, 0)]
     widths = [(0, 0), *spatial, (0, 0)] if data_format == "NDHWC" else [(0, 0), (0, 0), *spatial]
     return layout.pad(b, x, widths, b.number(number(value), x))
@@ -202,17 +198,11 @@ def _in_format(b: Builder, x: Tensor, data_format: str) -> Tensor:
 
 @rule("pixel_shuffle", dtypes=FLOATS)
 def pixel_shuffle(b: Builder, x: Tensor, upscale_factor: int, data_format: str) -> Tensor:
-    x, block = _channels_first(b, x, data_format), upscale_factor
-    batch, channels, height, width = dims(x)
-    depth = layout.share(b, channels, block**2)
-    parts, shape = (batch, depth, block, block, height, width), (batch, depth, height * block, width * block)
-    return _in_format(b, layout.rearrange(b, x, parts, (0, 1, 4, 2, 5, 3), shape), data_format)
+    moved = layout.depth_to_space(b, _channels_first(b, x, data_format), upscale_factor, blocks_first=False)
+    return _in_format(b, moved, data_format)
 
 
 @rule("pixel_unshuffle", dtypes=FLOATS)
 def pixel_unshuffle(b: Builder, x: Tensor, downscale_factor: int, data_format: str) -> Tensor:
-    x, block = _channels_first(b, x, data_format), downscale_factor
-    batch, channels, height, width = dims(x)
-    rows, columns = layout.share(b, height, block), layout.share(b, width, block)
-    parts, shape = (batch, channels, rows, block, columns, block), (batch, channels * block**2, rows, columns)
-    return _in_format(b, layout.rearrange(b, x, parts, (0, 1, 3, 5, 2, 4), shape), data_format)
+    moved = layout.space_to_depth(b, _channels_first(b, x, data_format), downscale_factor, blocks_first=False)
+    return _in_format(b, moved, data_format)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from opdef.difftest.compare import TOLERANCE
-from opdef.equivalence.aims import Aims, varied
+from opdef.equivalence.aims import Aims
 from opdef.equivalence.proof import Boundary, Region
 from opdef.equivalence.trials import TrialInputs
+from opdef.equivalence.variants import varied
 from opdef.errors import UnsupportedError
 from opdef.graph import MetaTensor, Model, Value
 from opdef.graph.ir import reads
@@ -70,7 +71,7 @@ class RegionInputs:
 
     def free(self, base: Mapping[str, Any]) -> list[str]:
         """The inputs that may hold any values: all but those that are computed from sizes."""
-        nodes = (*self.region.before, *self.region.after)
+        nodes = self.region.nodes
         relates_sizes = len(self.groups) > 1 and any(node.has("reads_shape") for node in nodes)
 
         def is_data(boundary: Boundary, array: Any) -> bool:
@@ -100,13 +101,13 @@ class RegionInputs:
         if unequal and self.region.path and (made := self.made(random, unequal)):
             yield TrialInputs("inputs of unequal sizes", made)
         yield from self._past_ends(aims.sizes, random)
-        if any(node.has("step") for node in (*self.region.before, *self.region.after)):
+        if any(node.has("step") for node in self.region.nodes):
             yield from self._past_ends([0, *(size - 1 for size in aims.sizes)], random)  # for `== size`
         yield from varied(arrays, free, aims, random)
 
     def _past_ends(self, ends: Collection[int], random: np.random.Generator) -> Iterator[TrialInputs]:
         """Sizes just past the region's own integers, such as the end of a slice."""
-        sizes, nodes = self.sizes, (*self.region.before, *self.region.after)
+        sizes, nodes = self.sizes, self.region.nodes
         is_known = all(one.shape is not None and one.dtype is not None for one in self.region.inputs)
         for end in ends if sizes and is_known else ():
             made_any = False

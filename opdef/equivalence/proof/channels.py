@@ -13,7 +13,7 @@ _DEEPEST = 6  # ops between the layer and the slice
 
 
 def cut(b: Builder, x: Tensor, spans: Mapping[int, tuple[Size, Size, int]]) -> Tensor:
-    """`layout.cut`, but that a run of a layer's channels is a layer of its own."""
+    """As `layout.cut`, except that a run of a layer's channels becomes a layer of its own."""
     part, shape = layout.cut(b, x, spans), dims(x)
     proper = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis], 1)]
     if len(proper) != 1 or part.term.op != "view":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdef.equivalence.proof import Pair, Proof
-from opdef.equivalence.side import with_inner
+from opdef.equivalence.walks import named_outputs, with_inner
 from opdef.graph import MetaTensor, Model, Node, Value
 from opdef.graph.conformance import is_random
 from opdef.graph.ir import reads
@@ -28,7 +28,7 @@ def random_outputs(model: Model) -> set[str]:
     for node in model.graph:
         if draws(node) or (reached and not reached.isdisjoint(reads(node))):
             reached.update(node.output_values)
-    return {n for n, value in zip(model.output_names, model.graph.outputs, strict=True) if value in reached}
+    return {name for name, value in named_outputs(model).items() if value in reached}
 
 
 def shared_draws(proof: Proof) -> list[Pair]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from opdef.equivalence.proof import Boundary, Pair, Region
-from opdef.equivalence.side import upstream
+from opdef.equivalence.walks import upstream
 from opdef.graph import Model, Node, Value
 from opdef.graph.ir import reads
 from opdef.infermeta.sizes import Sizes
@@ -28,7 +28,7 @@ def untied(region: Region, matched: Iterable[Pair], before: Model, after: Model)
     pairs = [pair for pair in (*matched, *inputs) if all(map(is_outer, pair))]
     twins = [{pair[side]: pair for pair in pairs} for side in (0, 1)]
     added: tuple[set[Node], set[Node]] = set(), set()
-    if not all(node in order for node in (*region.before, *region.after)):
+    if not all(node in order for node in region.nodes):
         return None
     # What one side computes inside a branch that the other has inlined is not free either.
     while tied := [pair for pair in inputs if not all(map(is_outer, pair))] or _tied(list(inputs)):

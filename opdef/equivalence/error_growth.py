@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdef.difftest.compare import TOLERANCE, widened
-from opdef.equivalence.accuracy import unmasked
+from opdef.difftest.compare import TOLERANCE, holds_floats, widened
+from opdef.equivalence.measures import unmasked
 from opdef.equivalence.results import Compared, Layer
-from opdef.equivalence.side import Runner
+from opdef.equivalence.runners import Runner
 from opdef.graph import Model, Node, Value
 from opdef.graph.ir import reads
 from opdef.graph.meta import Array
@@ -56,7 +56,7 @@ def _samples(runner: Runner, inputs: Mapping[str, Any]) -> dict[Value, Sample]:
     samples = {}
     for group in runner.captured(values, inputs):
         for value, array in group.items():
-            if isinstance(array, np.ndarray) and array.dtype.name in TOLERANCE and array.size:
+            if holds_floats(array) and array.size:
                 flat = array.reshape(-1)
                 picked = flat
                 if flat.size > _SAMPLED:  # the same places in every tensor of this size
