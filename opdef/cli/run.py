@@ -68,6 +68,7 @@ def run(
     from opdef.graph import load
     from opdef.graph.meta import MetaTensor
     from opdef.runtime.engine import choose_engine
+    from opdef.runtime.errors import Aborted
 
     if output.suffix != ".npz":
         raise click.BadParameter(f"{output} must end in .npz", param_hint="'-o'")
@@ -83,7 +84,12 @@ def run(
         loaded, name=engine, device=device, provider=provider, isolated=isolated, timeout=float("inf")
     )
     with chosen.load(loaded, from_file=True, max_iterations=limit) as session:
-        results = session.run(arrays)
+        try:
+            results = session.run(arrays)
+        except Aborted as error:
+            if error.cause == "loop limit":
+                raise Aborted(f"{error}; raise it with --max-iterations", error.cause) from None
+            raise
     runtime.write_arrays(results, output)
     if format_ == "json":
         outputs = [{"name": name, "dtype": str(a.dtype), "shape": a.shape} for name, a in results.items()]

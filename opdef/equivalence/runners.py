@@ -112,8 +112,6 @@ class Runner:
         try:
             yield
         except OpdefError as error:
-            # Of the commands that stop a loop, only `run` has an option for the limit.
-            error.args = (str(error).removesuffix("; raise it with --max-iterations"),)
             if self.side.name is None:
                 raise
             error.args = (str(error).removeprefix(f"{self.side.declared.path}: "),)

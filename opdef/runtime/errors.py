@@ -48,9 +48,7 @@ class HarnessError(RuntimeError):
 
 
 def loop_limit(limit: int) -> Aborted:
-    return Aborted(
-        f"stopped at the limit of {limit} loop iterations; raise it with --max-iterations", "loop limit"
-    )
+    return Aborted(f"stopped at the limit of {limit} loop iterations", "loop limit")
 
 
 def time_limit(seconds: float) -> Aborted:

@@ -35,7 +35,7 @@ def test_outputs_are_written_by_name():
         (["--inputs", LOOP / "model.json"], "not a usable .npz file"),
         (["--inputs", "pickled.npz"], "pickled.npz: array 'x': not a usable"),
         (["--inputs", "out.npz"], "also the file of inputs"),
-        (["--inputs", LOOP / "inputs.npz", "--max-iterations", 1], "limit of 1 loop iterations"),
+        (["--inputs", LOOP / "inputs.npz", "--max-iterations", 1], "; raise it with --max-iterations"),
         (["--kernels", "absent"], "cannot import absent: ModuleNotFoundError"),
     ],
 )

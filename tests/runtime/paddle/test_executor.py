@@ -206,7 +206,7 @@ def test_a_loop_may_change_the_shape_that_it_carries(build, turns):
 def test_an_endless_loop_stops_at_the_limit(build):
     ops = op("fill_constant", {}, "go", shape=[1], dtype=0, value=1.0), op("assign", "x", "y")
     model = build(*ops, while_("go", [op("tanh", "y", "y"), op("assign", "go", "go")]), outputs=["y"])
-    with pytest.raises(InputError, match=r"while .*limit of 50 loop iterations.*--max-iterations"):
+    with pytest.raises(InputError, match=r"while .*limit of 50 loop iterations$"):
         opdef.run(model, {"x": X}, max_iterations=50)
 
 
