@@ -67,8 +67,8 @@ def run(
     from opdef import runtime
     from opdef.graph import load
     from opdef.graph.meta import MetaTensor
-    from opdef.runtime.engine import choose_engine
     from opdef.runtime.errors import Aborted
+    from opdef.runtime.running import engine_for_run
 
     if output.suffix != ".npz":
         raise click.BadParameter(f"{output} must end in .npz", param_hint="'-o'")
@@ -80,10 +80,9 @@ def run(
     loaded, arrays = load(model), runtime.read_arrays(inputs) if inputs else {}
     # A crash in a child process is a message. But a user's kernels may print, or stop in a debugger.
     isolated = device == "cpu" and not kernels
-    chosen = choose_engine(
-        loaded, name=engine, device=device, provider=provider, isolated=isolated, timeout=float("inf")
-    )
-    with chosen.load(loaded, from_file=True, max_iterations=limit) as session:
+    with engine_for_run(loaded, engine, device=device, provider=provider, isolated=isolated) as chosen:
+        session = chosen.load(loaded, from_file=True, max_iterations=limit)
+    with session:
         try:
             results = session.run(arrays)
         except Aborted as error:

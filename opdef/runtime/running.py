@@ -1,6 +1,7 @@
 """Running and timing a model in one call."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from opdef.graph.dialect import dialect_of
 from opdef.graph.meta import Array
 from opdef.registry import current_registry
 from opdef.runtime.dispatch import registered_kernels
-from opdef.runtime.engine import MAX_ITERATIONS, Session, choose_engine, find_engine
+from opdef.runtime.engine import MAX_ITERATIONS, Engine, Session, choose_engine, find_engine
 
 # Each model's last session, with all that went into it. Loading a graph can take longer than running it.
 _LAST: WeakKeyDictionary[Model, tuple[list[object], Session]] = WeakKeyDictionary()
@@ -43,11 +44,33 @@ def run(
     state = [options, current_registry(), registered_kernels(), *_contents(model)]
     earlier, session = _LAST.get(model, (None, None))
     if session is None or not _is_same(earlier, state):
-        chosen = choose_engine(model, name=engine, device=device, provider=provider, timeout=float("inf"))
-        # The session gets a twin of the Model object, or it would keep its own key alive.
-        session = chosen.load(replace(model), values=values, max_iterations=max_iterations)
+        with engine_for_run(model, engine, device=device, provider=provider) as chosen:
+            # The session gets a twin of the Model object, or it would keep its own key alive.
+            session = chosen.load(replace(model), values=values, max_iterations=max_iterations)
         _LAST[model] = state, session
     return session.run(inputs or {})
+
+
+@contextmanager
+def engine_for_run(model: Model, name: str | None, **options: Any) -> Iterator[Engine]:
+    """The engine for `run`, to load the model inside the block. `options` are the fields of `Engine`.
+
+    If it only stands in for the default engine and fails too, the error says what the default one lacks.
+    """
+    chosen = choose_engine(model, name=name, timeout=float("inf"), **options)
+    try:
+        yield chosen
+    except InputError as error:
+        default = find_engine(dialect_of(model))
+        if name or chosen.provider or chosen.name == default.name:
+            raise
+        try:
+            default.load(model).close()
+        except UnsupportedError as lacking:
+            cause = str(error).removeprefix(f"{model.path}: ")
+            message = f"{lacking}; the {chosen.name} engine cannot run it either: {cause}"
+            raise UnsupportedError(message) from None
+        raise
 
 
 def latency(

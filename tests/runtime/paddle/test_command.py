@@ -59,6 +59,6 @@ def test_a_kernel_for_an_op_of_ones_own(tmp_path):
     )
     np.savez("in.npz", x=np.float32([1, 2]))
     arguments = "run", path, "--inputs", "in.npz", "-o", "out.npz", "--schemas", "ops.json"
-    assert "no kernel for shift" in cli(*arguments, "--engine", "opdef").stderr
+    assert "no kernel for shift" in cli(*arguments).stderr
     assert cli(*arguments, "--kernels", "mine.py").exit_code == 0
     assert read_arrays("out.npz")["y"].tolist() == [3, 4]

@@ -112,6 +112,12 @@ def test_a_later_run_that_fails_is_not_tried_again(build):
         opdef.run(model, {"x": X})
 
 
+def test_an_op_that_paddle_lacks_too_is_named(build):
+    pytest.importorskip("paddle")
+    with pytest.raises(UnsupportedError, match="no kernel for shift; the paddle engine cannot run it either"):
+        opdef.run(build(op("shift", "x", "y")), {"x": X})
+
+
 def test_edits_between_runs_are_seen(build):
     model = build(
         op("flip", "w", "a", axis=[0]), op("sum", ["a", "x"], "y"), weights={"w": X}, inputs={"x": X}
