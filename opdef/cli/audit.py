@@ -4,12 +4,22 @@ from pathlib import Path
 
 import click
 
-from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, chatter, format_option, progress, say, say_json
+from opdef.cli.common import (
+    CLEAN,
+    FINDINGS,
+    INCONCLUSIVE,
+    PATH,
+    chatter,
+    format_option,
+    progress,
+    say,
+    say_json,
+)
 from opdef.cli.layers import layer_options
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("paths", nargs=-1, type=PATH)
 @format_option
 @layer_options
 def audit(paths: tuple[Path, ...], format_: str) -> None:

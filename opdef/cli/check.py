@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opdef.cli.common import CLEAN, FINDINGS, chatter, format_option, say, say_json
+from opdef.cli.common import CLEAN, FINDINGS, PATH, chatter, format_option, say, say_json
 from opdef.cli.layers import layer_options
 from opdef.errors import OpdefError
 
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=PATH)
 @format_option
 @layer_options
 def check(model: Path, format_: str) -> None:
-    """Report the nodes of a model that break their OpDef, and what else would stop it from loading.
+    """Report the invalid nodes of a model.
+
+    These are the nodes that break their OpDef, and other faults that would stop an engine from loading it.
 
     \b
     Example:
@@ -53,7 +55,7 @@ def check(model: Path, format_: str) -> None:
         for (rule, op, message), nodes in causes.items():
             others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
             say(f"{model}: error[{rule}] {op} {nodes[0]!r}{others}: {message}")
-    chatter(f"{counted(sum(1 for _ in loaded.graph.walk()), 'node')}: {counted(len(findings), 'error')}")
+    chatter(f"{counted(sum(1 for _ in loaded.all_nodes()), 'node')}: {counted(len(findings), 'error')}")
     click.get_current_context().exit(FINDINGS if findings else CLEAN)
 
 

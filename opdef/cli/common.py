@@ -1,22 +1,20 @@
-"""What every command shares: exit codes, the two consoles, progress bars and common options."""
-
-from __future__ import annotations
+"""What every command shares: exit statuses, printing, progress bars and common options."""
 
 import json
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 CLEAN, FINDINGS, UNUSABLE, INCONCLUSIVE = range(4)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+PATH = click.Path(path_type=Path)
 
 format_option = click.option(
     "--format",
@@ -47,23 +45,18 @@ def chatter(line: object) -> None:
         click.echo(literal(line), err=True)
 
 
-def console(stderr: bool = False) -> Console:
-    """A rich console that reads no markup, for tables."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float, float | None], None]]:
     """Yield a function of (done, total) that moves a bar, which shows only on a terminal."""
     if _quiet() or not sys.stderr.isatty():
         yield lambda done, total: None
         return
+    from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(literal(title)), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 

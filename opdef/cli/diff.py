@@ -13,7 +13,7 @@ from opdef.cli.guards import framework_passes, guards_by_op, guards_option
 from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
-    from opdef.gate.cpp.index import Use
+    from opdef.gate.cpp.index import PassIndex, Use
     from opdef.gate.diff import Change, Side
     from opdef.rewrite.guard import Guard
 
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 @format_option
 @layer_options
 def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
-    """List what changed between two sources of schemas, or two folders of OpDef files.
+    """List what changed between two versions of a framework's ops.
 
-    OLD and NEW are folders, or sources as for `opdef validate --against`. A change is marked def if it
-    concerns an item that can change the op's result, and then the exit status is 1. It comes with the
-    rules of --passes that need updating and, with --guards, Paddle's own passes that depend on the op.
+    OLD and NEW are folders of OpDef files, or sources as for `opdef validate --against`. A change is marked
+    def if it concerns an item that can change the op's result, and then the exit status is 1. Each change
+    lists the rules of --passes that need updating. With --guards, it also lists Paddle's passes for that op.
 
     \b
     Examples:
@@ -43,10 +43,10 @@ def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str
     before, after = differences.Side(old), differences.Side(new)
     changes = list(differences.diff(before, after))
     index = framework_passes(guards)
-    uses = {c: index.uses(c.op, None if c.touches_def else c[3:5]) if index else [] for c in changes}
+    uses = {change: _uses(change, index) for change in changes}
     ours = guards_by_op(passes) if any(change.touches_def for change in changes) else {}
     broken = {
-        change: sorted({rule for rule, guard in ours.get(change[:2], ()) if _breaks(change, guard, after)})
+        change: sorted({rule for rule, guard in ours.get(_op(change), ()) if _breaks(change, guard, after)})
         for change in changes
     }
     if format_ == "json":
@@ -55,8 +55,8 @@ def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str
             record["framework_passes"] = [use._asdict() for use in uses[change]]
         say_json({"changes": records})
     else:
-        for name, group in groupby(changes, key=lambda change: change[:2]):
-            say(name[1] if name[0] in (PADDLE, ONNX) else "::".join(name), bold=True)
+        for (domain, op), group in groupby(changes, key=_op):
+            say(op if domain in (PADDLE, ONNX) else f"{domain}::{op}", bold=True)
             touched: dict[Use, None] = {}
             for change in group:
                 touched |= dict.fromkeys(uses[change])
@@ -74,9 +74,20 @@ def diff(old: str, new: str, passes: str, guards: tuple[Path, ...], format_: str
     click.get_current_context().exit(FINDINGS if touching else CLEAN)
 
 
+def _op(change: Change) -> tuple[str, str]:
+    return change.domain, change.op
+
+
+def _uses(change: Change, index: PassIndex | None) -> list[Use]:
+    """A change to def touches every pass of the op. Any other touches those that name its item."""
+    if index is None:
+        return []
+    return index.uses(change.op, None if change.touches_def else (change.kind, change.item))
+
+
 def _breaks(change: Change, guard: Guard, new: Side) -> bool:
     """Whether the guard leaves out a new def item, or speaks of an op or item that is gone."""
-    name = change.domain, change.op
+    name = _op(change)
     if change.kind is None or change.item is None:
         return change.change == "removed" and not new.has(name, None)
     key = change.kind, change.item

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from opdef.cli.common import literal
+from opdef.cli.common import PATH, literal
 
 if TYPE_CHECKING:
     from opdef.gate.cpp.index import PassIndex
@@ -17,7 +17,7 @@ guards_option = click.option(
     "--guards",
     multiple=True,
     metavar="PATH",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="A C++ file or folder that holds Paddle's own passes.",
 )
 

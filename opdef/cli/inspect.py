@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opdef.cli.common import format_option, literal, say, say_json
+from opdef.cli.common import PATH, format_option, literal, say, say_json
 from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
@@ -19,12 +19,14 @@ Sections = dict[str, dict[str, int | str]]
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
-@click.argument("other", type=click.Path(path_type=Path), required=False)
+@click.argument("model", type=PATH)
+@click.argument("other", type=PATH, required=False)
 @format_option
 @layer_options
 def inspect(model: Path, other: Path | None, format_: str) -> None:
-    """Show a model's inputs, outputs, ops and size, or two models side by side.
+    """Show a model's inputs, outputs, ops and size.
+
+    With OTHER, the two models are shown side by side.
 
     \b
     Example:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from opdef.cli.common import PATH
+
 
 def layer_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add --opdefs and --schemas, and run the command with that registry. Goes below `@click.command`."""
@@ -29,13 +31,13 @@ opdefs_option = click.option(
     "--opdefs",
     multiple=True,
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="A folder of your own OpDef files, which win over the bundled ones.",
 )
 schemas_option = click.option(
     "--schemas",
     multiple=True,
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="A snapshot file of your own ops.",
 )

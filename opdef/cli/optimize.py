@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from opdef.cli.arguments import (
-    PATH,
     dim_option,
     inputs_option,
-    parse_shapes,
     report_option,
     require_proof_option,
+    set_dim_option,
+    set_shape_option,
     shape_option,
 )
-from opdef.cli.common import CLEAN, FINDINGS, format_option, progress, say, say_json
+from opdef.cli.common import CLEAN, FINDINGS, PATH, format_option, progress, say, say_json
 from opdef.cli.layers import layer_options
 from opdef.cli.verify import EXIT_CODES, as_json, print_verification
 from opdef.errors import InputError
@@ -28,29 +27,6 @@ if TYPE_CHECKING:
     from opdef.rewrite import Rewrite
 
 SHOWN_OPS, SHOWN_CAUSES = 4, 12
-MAX_DIGITS = 18  # of a size that surely fits in 64 bits
-
-
-def _parse_sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-    sizes = []
-    for text in texts:
-        name, _equals, size = text.rpartition("=")
-        if not name or not size.strip().isdecimal() or len(size) > MAX_DIGITS:
-            raise click.BadParameter(f"{text!r} is not of the form NAME=1")
-        sizes.append((name, int(size)))
-    return _one_each(sizes)
-
-
-def _parse_shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
-    return _one_each(pair for text in texts for pair in parse_shapes(context, option, (text,)).items())
-
-
-def _one_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        if found.setdefault(name, value) != value:
-            raise click.BadParameter(f"{name!r} is given twice, as {found[name]} and as {value}")
-    return found
 
 
 def _joined(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> str | None:
@@ -74,20 +50,8 @@ def _joined(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> st
     metavar="SIZE",
     help="How much the weights may grow, such as 10MB. Default: 2% plus 64 kB.",
 )
-@click.option(
-    "--set-shape",
-    multiple=True,
-    metavar="NAME=1,3,224,224",
-    callback=_parse_shapes,
-    help="Fix an input's shape, and fold what follows from it.",
-)
-@click.option(
-    "--set-dim",
-    multiple=True,
-    metavar="NAME=1",
-    callback=_parse_sizes,
-    help="Fix a named size in every input.",
-)
+@set_shape_option
+@set_dim_option
 @click.option("--freeze", is_flag=True, help="Make the weights that are listed as inputs constant.")
 @click.option(
     "--outputs",
@@ -106,10 +70,11 @@ def _joined(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> st
 @format_option
 @layer_options
 def optimize(model: Path, output: str, report: Path | None, format_: str, **options: Any) -> None:
-    """Simplify a model, and prove or test that its results are the same.
+    """Simplify a model, and check that its results are the same.
 
-    If they differ, nothing is written and the exit status is 1. If they cannot be compared, it is 3, and
-    the result is written unless that would replace MODEL. MODEL may be a folder of several models.
+    The result is proved equal where possible, and otherwise tested. If it differs, nothing is written and
+    the exit status is 1. If that cannot be decided, the status is 3, and the result is written unless it
+    would replace MODEL or --require-proof was given. MODEL may be a folder of several models.
 
     \b
     Examples:

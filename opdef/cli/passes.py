@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("names", nargs=-1, metavar="[PASS]...")
 @click.option("--dialect", metavar="paddle|onnx", help="List the passes of one dialect.")
-@click.option("--brief", is_flag=True, help="One line a pass, without its guards.")
+@click.option("--brief", is_flag=True, help="Print one line for each pass, without its guards.")
 @format_option
 @layer_options
 def passes(names: tuple[str, ...], dialect: str | None, brief: bool, format_: str) -> None:

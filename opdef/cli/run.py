@@ -1,25 +1,23 @@
-"""`opdef run`."""
+"""`opdef run`"""
 
 from pathlib import Path
 
 import click
 
-from opdef.cli.common import format_option, say, say_json
+from opdef.cli.common import PATH, format_option, say, say_json
 from opdef.cli.layers import layer_options
 from opdef.usercode import load_module
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
-@click.option(
-    "--inputs", metavar="IN.npz", type=click.Path(path_type=Path), help="Arrays keyed by input name."
-)
+@click.argument("model", type=PATH)
+@click.option("--inputs", metavar="IN.npz", type=PATH, help="Arrays keyed by input name.")
 @click.option(
     "-o",
     "--output",
     metavar="OUT.npz",
     required=True,
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Where the outputs go.",
 )
 @click.option(
@@ -37,7 +35,7 @@ from opdef.usercode import load_module
     "--max-iterations",
     metavar="N",
     type=click.IntRange(min=0),
-    help="Stop once the loops have made this many turns in all.  [default: 100000]",
+    help="Stop after this many iterations of all loops together.  [default: 100000]",
 )
 @click.option(
     "--kernels",

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import click
 
-from opdef.cli.common import CLEAN, FINDINGS, literal, say
+from opdef.cli.common import CLEAN, FINDINGS, PATH, literal, say
 from opdef.cli.layers import layer_options
 
 
 @click.command()
 @click.argument("ops", nargs=-1, required=True, metavar="OP...")
-@click.option(
-    "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where the files go."
-)
+@click.option("--out", required=True, metavar="DIR", type=PATH, help="Where the files go.")
 @click.option("--against", metavar="SOURCE", help="The schemas to use, over the bundled ones.")
 @layer_options
 def scaffold(ops: tuple[str, ...], out: Path, against: str | None) -> None:

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 @format_option
 @layer_options
 def show(name: str, passes: str, guards: tuple[Path, ...], format_: str) -> None:
-    """Print an op's inputs, outputs and attributes, and the passes that depend on it.
+    """Print an op's items, and the passes that depend on it.
 
-    Items under def can change the op's result. Those under extra cannot.
+    The items are its inputs, outputs and attributes. Those under def can change the op's result, and those
+    under extra cannot.
 
     \b
     Examples:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from opdef.cli.common import CLEAN, FINDINGS, chatter, say
+from opdef.cli.common import CLEAN, FINDINGS, PATH, chatter, say
 
 
 @click.command()
@@ -14,19 +14,20 @@ from opdef.cli.common import CLEAN, FINDINGS, chatter, say
     "--output",
     required=True,
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="The JSON file to write.",
 )
 @click.option(
     "--update",
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Also bring this folder of OpDef files up to date, as `validate --require-all --fix` does.",
 )
 def snapshot(source: str, output: Path, update: Path | None) -> None:
-    """Save a framework's op schemas as JSON, so that `validate` can run without the framework.
+    """Save a framework's op schemas as JSON.
 
-    SOURCE is as for `opdef validate --against`, such as installed:paddle or a Paddle checkout.
+    With that file, `opdef validate` can run without the framework. SOURCE is as for
+    `opdef validate --against`, such as installed:paddle or a Paddle checkout.
 
     \b
     Example:

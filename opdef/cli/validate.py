@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opdef.cli.common import CLEAN, FINDINGS, chatter, literal, say, say_json
+from opdef.cli.common import CLEAN, FINDINGS, PATH, chatter, literal, say, say_json
 from opdef.cli.guards import guards_by_op, guards_option
 from opdef.cli.layers import opdefs_option, schemas_option
 from opdef.errors import InputError
@@ -21,7 +21,7 @@ COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("paths", nargs=-1, type=PATH)
 @click.option(
     "--against", metavar="SOURCE", help="The schemas to check against.  [default: the bundled ones]"
 )
@@ -42,10 +42,10 @@ COLOURS = {"error": "red", "warning": "yellow"}
 @click.option(
     "--baseline",
     metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Leave out the findings in this file. If it does not exist, record today's in it.",
+    type=PATH,
+    help="Leave out the findings in this file. If it does not exist, record the current findings in it.",
 )
-@click.option("--update-baseline", is_flag=True, help="Record today's findings in the baseline again.")
+@click.option("--update-baseline", is_flag=True, help="Replace the baseline with the current findings.")
 @click.option(
     "--changed", is_flag=True, help="For hooks: PATHS are a commit's files; check what they affect."
 )
@@ -75,11 +75,14 @@ def validate(
     opdefs: tuple[Path, ...],
     schemas: tuple[Path, ...],
 ) -> None:
-    """Check OpDef files against their schemas, and a framework's passes against the OpDef files.
+    """Check OpDef files, and a framework's C++ passes.
 
     An OpDef file sorts an op's inputs, outputs and attributes into def (they can change the result) and
-    extra (they cannot). PATHS are such files, or folders of them. With no PATHS and no --guards, the
-    bundled files are checked. Options can also be set under [tool.opdef] in pyproject.toml.
+    extra (they cannot). Each file must list every item of the op's schema, and each pass of --guards must
+    account for every def item.
+
+    PATHS are OpDef files, or folders of them. With no PATHS and no --guards, the bundled files are checked.
+    Options can also be set under [tool.opdef] in pyproject.toml.
 
     \b
     SOURCE is one of:
@@ -140,13 +143,13 @@ def _print(outcome: Outcome | None, format_: str) -> None:
     if format_ == "json":
         result: dict[str, Any] = {"findings": [finding._asdict() for finding in findings]}
         for op in changed:
-            record: dict[str, Any] = {
+            record = {
                 "domain": op.domain,
                 "op": op.op,
                 "changes": op.changes,
                 "passes": rules(op),
+                "framework_passes": [use._asdict() for use in op.uses],
             }
-            record["framework_passes"] = [use._asdict() for use in op.uses]
             result.setdefault("changed", []).append(record)
         say_json(result)
     elif format_ == "sarif":

@@ -1,3 +1,5 @@
+"""`opdef verify`"""
+
 from __future__ import annotations
 
 import math
@@ -7,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opdef.cli.arguments import (
+from opdef.cli.arguments import dim_option, inputs_option, report_option, require_proof_option, shape_option
+from opdef.cli.common import (
+    CLEAN,
+    FINDINGS,
+    INCONCLUSIVE,
     PATH,
-    dim_option,
-    inputs_option,
-    report_option,
-    require_proof_option,
-    shape_option,
+    format_option,
+    literal,
+    progress,
+    say,
+    say_json,
 )
-from opdef.cli.common import CLEAN, FINDINGS, INCONCLUSIVE, format_option, literal, progress, say, say_json
 from opdef.cli.layers import layer_options
 
 if TYPE_CHECKING:
@@ -39,9 +44,9 @@ SHOWN_OUTPUTS, SHOWN_OVERFLOWS = 20, 5
 @click.option("--only-inputs", is_flag=True, help="Run the given inputs alone, and generate none.")
 @shape_option
 @dim_option
-@click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the generated inputs.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="Seed of the generated inputs.")
 @click.option("--atol", type=float, metavar="A", help="Accept outputs within A + R * |expected|.")
-@click.option("--rtol", type=float, metavar="R", help="The R of that bound. Each is 0 unless given.")
+@click.option("--rtol", type=float, metavar="R", help="The R of that bound. A and R default to 0.")
 @click.option("--min-cosine", type=float, metavar="C", help="Accept outputs whose cosine is at least C.")
 @click.option("--engine", metavar="opdef|onnxruntime|paddle", help="What runs the models.")
 @click.option("--provider", metavar="NAME", help="The engine's provider, such as CUDAExecutionProvider.")
@@ -50,7 +55,7 @@ SHOWN_OUTPUTS, SHOWN_OVERFLOWS = 20, 5
 @format_option
 @layer_options
 def verify(before: Path, after: Path, report: Path | None, format_: str, **options: Any) -> None:
-    """Prove that two models are equal, or find inputs on which they differ.
+    """Prove two models equal, or find inputs on which they differ.
 
     What cannot be proved is tested. With --atol, --rtol or --min-cosine, the models need only be close, as
     after a conversion to float16 or int8. The exit status is 0 if they agree, 1 if they differ, and 3 if

@@ -80,7 +80,7 @@ def _shrunk_graph(finding: Finding) -> Diagram:
 
 
 def _comparison(before: Model, after: Model, verification: Verification | None) -> dict[str, Any]:
-    old, new = before.op_counts(), after.op_counts()
+    old, new = (Counter(node.type for node in model.all_nodes()) for model in (before, after))
     counts = [(op, old[op], new[op]) for op in old | new if old[op] != new[op]]
     counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1]))
     facts: dict[str, Any] = {

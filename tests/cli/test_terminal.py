@@ -44,6 +44,12 @@ def test_each_help_has_an_example(command):
     assert re.search(rf"Examples?:\n +opdef {command}\b", cli(command, "--help").output)
 
 
+def test_no_summary_is_cut_short_in_the_list_of_commands():
+    listed = cli("--help").output.partition("Commands:\n")[2].splitlines()
+    assert len(listed) == len(COMMANDS)
+    assert [line for line in listed if line.endswith("...")] == []
+
+
 def test_version():
     assert cli("--version").output.split()[-1] == version("opdef")
 

@@ -108,6 +108,15 @@ def test_the_verify_page_names_the_first_tensor_that_differs(tmp_path):
     assert (len(page.with_class("region")), len(page.with_class("graph"))) == (1, 2)
 
 
+def test_the_page_counts_the_nodes_of_local_functions_as_the_command_does(tmp_path):
+    (tmp_path / "m.onnxtxt").write_text(f"""
+        <ir_version: 9, opset_import: ["": 18, "mine": 1]> g {VECTOR} {{ y = mine.F(x) }}
+        <domain: "mine", opset_import: ["": 18]> F (a) => (c) {{ b = Identity(a) c = Neg(b) }}""")
+    run = cli("optimize", tmp_path / "m.onnxtxt", "-o", tmp_path / "o.onnx", "--report", tmp_path / "r.html")
+    assert "3 nodes -> 2" in run.stdout
+    assert "3 nodes before, 2 after" in Page((tmp_path / "r.html").read_text("utf-8")).text
+
+
 def test_the_accuracy_page_has_the_table_and_the_error_along_the_graph(tmp_path):
     chain = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(10))
     for name, to in (("a", 1), ("b", 10)):
