@@ -9,6 +9,8 @@ from opdef.equivalence.error_growth import inspect_layers
 from opdef.equivalence.interface import broken_promise
 from opdef.equivalence.job import Job
 from opdef.equivalence.measures import Bounds, Measured, measure, summary
+from opdef.equivalence.proof import SAME_DRAWS
+from opdef.equivalence.randomness import alike_draws, random_outputs
 from opdef.equivalence.results import Accuracy, Layer, Verification
 from opdef.equivalence.trials import Tester, TrialInputs, converted, says_something
 from opdef.errors import OpdefError
@@ -19,7 +21,10 @@ def within(job: Job, bounds: Bounds) -> Verification:
     """Outputs decide, on the given inputs alone if there are any."""
     if not job.first_loads():
         return job.inconclusive(f"the first model cannot be run: {job.refusal}")
-    tester = Tester(job.first, job.second)
+    drawn = alike_draws(job.first.side.inferred, job.second.side.inferred)
+    job.seen.assumptions = [SAME_DRAWS] if drawn else []
+    tester = Tester(job.first, job.second, drawn)
+    random = random_outputs(tester.first.side.model)
     parts: dict[str, list[Measured]] = defaultdict(list)
     spoken: set[str] = set()
     fault: tuple[str, str, TrialInputs] | None = None
@@ -37,7 +42,7 @@ def within(job: Job, bounds: Bounds) -> Verification:
             parts[name].append(part)
         spoken.update(name for name in tester.outputs if says_something(expected[name]))
         faults = [(name, part.fault, inputs) for name, part in now if part.fault]
-        fault = fault or next(iter(faults), None)
+        fault = fault or next((one for one in faults if one[0] not in random), None)
         if not faults and inputs.kind == "given":
             job.seen.passed.append(inputs.title)
         badness = bool(faults), max((part.absolute for _, part in now), default=0.0)
@@ -45,12 +50,14 @@ def within(job: Job, bounds: Bounds) -> Verification:
     if worst is None:
         return job.nothing_ran(tester)
     outputs = tuple(summary(name, parts[name]) for name in tester.outputs)
-    job.seen.accuracy, job.seen.bounds = Accuracy(outputs, *_layers(job, worst[1])), str(bounds)
+    job.seen.accuracy, job.seen.bounds = Accuracy(outputs, *_layers(job, tester, worst[1])), str(bounds)
     for one in outputs:
         job.note_output(one.name, one.ok, one.relative, one.absolute)
     if fault:
         name, cause, inputs = fault
         return job.differ(f"output '{name}' is not within {bounds} on {inputs.title}: {cause}", inputs, name)
+    if far := [one.name for one in outputs if not one.ok]:
+        return job.inconclusive(f"output '{far[0]}' is random, so two runs of it cannot be compared")
     if silent := [name for name in tester.outputs if name not in spoken]:
         return job.inconclusive(f"output '{silent[0]}' was always empty or not finite")
     return job.verdict("agree", basis="tested")
@@ -66,10 +73,10 @@ def _results(
         yield from tester.results(job.generated_sets(edges=False))
 
 
-def _layers(job: Job, inputs: TrialInputs) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
+def _layers(job: Job, tester: Tester, inputs: TrialInputs) -> tuple[tuple[Layer, ...], tuple[str, ...]]:
     try:
-        arrays = converted(inputs.arrays, job.second.side.declared)
-        tensors, layers, overflows = inspect_layers(job.first, job.second, inputs.arrays, arrays)
+        arrays = converted(inputs.arrays, tester.second.side.declared)
+        tensors, layers, overflows = inspect_layers(tester.first, tester.second, inputs.arrays, arrays)
     except OpdefError as error:
         job.seen.notes.append(f"the layers could not be compared: {error}")
         return (), ()

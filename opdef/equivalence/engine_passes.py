@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from opdef.equivalence.job import Job
-from opdef.equivalence.randomness import random_outputs
+from opdef.equivalence.randomness import alike_draws
 from opdef.equivalence.results import Verification
 from opdef.equivalence.runners import Runner
 from opdef.equivalence.side import Side
@@ -20,19 +20,20 @@ from opdef.runtime.extract import extract
 def with_engine_passes(job: Job, engine: Engine) -> Verification:
     """The second model is run with and without the passes, so that what differs is the engine's doing."""
     side, sessions = job.second.side, job.second.sessions
-    random = random_outputs(side.model)
+    drawn, random = alike_draws(side.inferred, side.inferred), set[str]()
     for variant in engine.variants():  # the plainest first, since more passes blur the blame
         plain = Runner(side, variant.configured(optimize=False), sessions)
         try:
             plain.open()
         except OpdefError as error:
             return job.inconclusive(f"{engine.name} cannot run the second model: {error}")
-        tester = Tester(plain, Runner(side, variant, sessions), ignored=random)
+        tester = Tester(plain, Runner(side, variant, sessions), drawn, skip_random=True)
+        random |= tester.skipped
         ran = False
         for trial in tester.trials(chain(job.given_sets(), job.generated_sets())):
             ran = True
             if _is_fault(trial):
-                return _blamed(job, plain, variant, trial)
+                return _blamed(job, tester.first, variant, trial)
             job.record(trial)
             job.excuse(trial)
         if not ran:
@@ -53,7 +54,7 @@ def _blamed(job: Job, plain: Runner, engine: Engine, trial: Trial) -> Verificati
 
     def fails(skip: Sequence[str]) -> bool:
         runner = Runner(plain.side, engine.configured(skip=tuple(skip)), plain.sessions)
-        tester = Tester(plain, runner, ignored=random_outputs(plain.side.model))
+        tester = Tester(plain, runner, skip_random=True)
         try:
             return any(map(_is_fault, tester.trials([trial.inputs._replace(kind="ordinary")])))
         finally:

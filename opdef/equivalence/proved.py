@@ -5,7 +5,6 @@ from itertools import chain
 from opdef.equivalence import interface
 from opdef.equivalence.job import Job
 from opdef.equivalence.proof import Proof
-from opdef.equivalence.randomness import random_outputs
 from opdef.equivalence.results import Verification
 from opdef.equivalence.runners import Runner
 from opdef.equivalence.trials import Tester, Trial
@@ -29,7 +28,7 @@ def confirmed(job: Job, proof: Proof) -> Verification:
     if not (job.given or job.shapes or job.dims):
         # The second gets more room, so that a model near the limit does not fail in that one alone.
         job.first, job.second = _bounded(job.first, 1), _bounded(job.second, 3)
-    tester = Tester(job.first, job.second, ignored=random_outputs(job.first.side.model))
+    tester = Tester(job.first, job.second, skip_random=True)
     if job.first_loads():
         # Sizes that were asked for, or that might break a new declaration, each need a run.
         wants_all = bool(job.dims) or not interface.are_kept(job.promises, job.first.side.model)

@@ -1,6 +1,8 @@
 """Random ops: handing one model's draws to the other, and comparing outputs that still vary by chance."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,15 +35,43 @@ def random_outputs(model: Model) -> set[str]:
 
 def shared_draws(proof: Proof) -> list[Pair]:
     """The results of random ops that the prover found in both models."""
-
-    def is_draw(value: Value) -> bool:
-        node = value.producer
-        return bool(value.users and value.meta.dtype is not None and node and not node.blocks and draws(node))
-
     unproved = {node for region in proof.regions for node in region.before}
     return [
-        pair for pair in proof.matched if all(map(is_draw, pair)) and pair.before.producer not in unproved
+        pair for pair in proof.matched if all(map(_is_draw, pair)) and pair.before.producer not in unproved
     ]
+
+
+def alike_draws(before: Model, after: Model) -> list[Pair]:
+    """With no proof to go by: the results of random ops of the same settings, paired in order.
+
+    An op that reads floats is left out, since a shared draw would hide every error in them. The models'
+    dtypes must have been inferred.
+    """
+
+    def by_settings(model: Model) -> dict[str, list[Value]]:
+        found = defaultdict(list)
+        for node in model.graph:
+            for value in filter(_is_draw, node.output_values):
+                if node.op and all(_gives_only_sizes(one, node) for one in node.input_values):
+                    names = sorted(name for kind, name in node.op.def_items if kind == "attrs")
+                    settings = [node.attrs.get(name) for name in names if name != "dtype"]
+                    found[repr((node.type, settings, value.meta.rank))].append(value)
+        return found
+
+    olds, news = by_settings(before), by_settings(after)
+    groups = [map(Pair, olds[key], news[key]) for key in olds if len(olds[key]) == len(news[key])]
+    pairs = chain.from_iterable(groups)
+    return [pair for pair in pairs if not MetaTensor(pair.before.meta.shape).conflicts(pair.after.meta)]
+
+
+def _is_draw(value: Value) -> bool:
+    node = value.producer
+    return bool(value.users and value.meta.dtype is not None and node and not node.blocks and draws(node))
+
+
+def _gives_only_sizes(operand: Value, node: Node) -> bool:
+    dtype = operand.meta.dtype
+    return operand in node.operands("reads_shape") or (dtype is not None and dtype.kind == "i")
 
 
 def stand_in(number: int) -> str:

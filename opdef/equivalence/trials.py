@@ -1,6 +1,6 @@
 """Running two models on sets of inputs, and weighing how far their outputs differ."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -62,8 +62,9 @@ class Trial(NamedTuple):
 class Tester:
     """`drawn` are results of random ops, which the second model is handed from the first.
 
-    With `finite_only`, an element counts only where the first model's is finite. `ignored` outputs are not
-    compared. With `in_float64`, a tiny difference that vanishes in that format counts as rounding.
+    With `finite_only`, an element counts only where the first model's is finite. `skip_random` leaves out
+    the outputs that still depend on a draw. With `in_float64`, a tiny difference that vanishes in that
+    format counts as rounding.
     """
 
     __test__ = False  # for pytest
@@ -75,11 +76,10 @@ class Tester:
         drawn: Sequence[Pair] = (),
         *,
         finite_only: bool = False,
-        ignored: Collection[str] = (),
+        skip_random: bool = False,
         in_float64: bool = True,
     ) -> None:
         self.first, self.second, self.finite_only = first, second, finite_only
-        self.outputs = [name for name in first.side.declared.output_names if name not in ignored]
         self.refusal: OpdefError | None = None  # why the first model did not run on some generated set
         self.random: set[str] = set()  # outputs that vary from run to run, so that only their spread counts
         self._aborts, self._has_run = 0, False
@@ -88,10 +88,12 @@ class Tester:
         self._drawing, self._drawn = first, [pair.before.name for pair in drawn]
         if drawn:
             self._drawing = first.returning(self._drawn)
-            self.first = first.on(randomness.with_stand_ins(first.side.model, [one.before for one in drawn]))
-            self.second = second.on(
-                randomness.with_stand_ins(second.side.model, [one.after for one in drawn])
-            )
+            olds, news = zip(*drawn, strict=True)
+            self.first = first.on(randomness.with_stand_ins(first.side.model, olds))
+            self.second = second.on(randomness.with_stand_ins(second.side.model, news))
+        self._unloaded = second if drawn else None  # its own file must load too, although a copy is run
+        self.skipped = randomness.random_outputs(self.first.side.model) if skip_random else set()
+        self.outputs = [name for name in first.side.declared.output_names if name not in self.skipped]
 
     def trials(self, sets: Iterable[TrialInputs], limit: int | None = None) -> Iterator[Trial]:
         """A trial for each set, up to `limit`, on which the first model runs."""
@@ -133,6 +135,9 @@ class Tester:
 
     def _second_run(self, inputs: TrialInputs) -> dict[str, Any] | OpdefError:
         try:
+            if self._unloaded:
+                self._unloaded.open()
+                self._unloaded = None
             return self.second.run(converted(inputs.arrays, self.second.side.declared), _seconds(inputs))
         except OpdefError as error:
             return error

@@ -311,3 +311,43 @@ def test_the_command_saves_a_counterexample_and_requires_a_proof(tmp_path):
     assert cli("verify", *paths[1:], "--counterexample", tmp_path / "bad.npz").exit_code == 1
     assert differs_in_onnxruntime(map(opdef.load, paths[1:]), dict(np.load(tmp_path / "bad.npz")))
     assert cli("verify", *paths[1:], "--counterexample", paths[0]).exit_code == 2
+
+
+@pytest.mark.parametrize("again", ["Transpose(t)", "Neg(t)", "Flatten<axis = 0>(t)"])
+@pytest.mark.parametrize(("factor", "status"), [("Add(c, c)", "agree"), ("Add(c, b)", "differ")])
+def test_a_region_that_reads_one_value_in_two_forms_gets_one_input(again, factor, status):
+    """The first model computes from `u`. The second computes from `t`, and reads `u` to no effect."""
+    start = f"t = Tanh(x) u = {again} k = Constant<value_float = 0.0>()"
+    before = f"{start} a = Sin(u) b = Cos(u) c = Mul(a, b) y = {factor}"
+    moved = again.replace("(t)", "(e)")
+    after = f"{start} d = Add(t, t) e = Sin(d) f = {moved} z = Mul(u, k) y = Add(f, z)"
+    assert opdef.verify(*pair("(float[3, 4] x) => (float[N, M] y)", before, after)).status == status
+
+
+NOISY = "r = RandomNormalLike(x) y = Add(x, r)"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (NOISY, "r = RandomNormalLike(x) s = Identity(r) y = Add(x, s)", "agree"),
+        (
+            NOISY,
+            "h = Cast<to = 10>(x) r = RandomNormalLike(h) s = Add(h, r) y = Cast<to = 1>(s)",
+            "agree",
+        ),
+        (NOISY, "r = RandomNormalLike(x) y = Sub(r, x)", "differ"),
+        (NOISY, "r = RandomNormalLike<scale = 2.0>(x) y = Add(x, r)", "inconclusive"),
+        ("p = Sigmoid(x) y = Bernoulli(p)", "n = Neg(x) p = Sigmoid(n) y = Bernoulli(p)", "inconclusive"),
+        ("y = Identity(x)", NOISY, "differ"),
+    ],
+)
+def test_a_tolerance_is_applied_to_the_same_draws(before, after, status):
+    assert opdef.verify(*pair(ROWS, before, after), min_cosine=0.999).status == status
+
+
+@pytest.mark.parametrize(
+    ("body", "status"), [(NOISY, "agree"), ("p = Sigmoid(x) y = Bernoulli(p)", "inconclusive")]
+)
+def test_the_passes_of_the_engine_are_checked_on_the_same_draws(body, status):
+    assert opdef.verify(*pair(ROWS, body, body), engine_passes=True).status == status

@@ -4,6 +4,6 @@ docs/proofs.md explains the method. A dialect's rules are in the module that `di
 """
 
 from opdef.equivalence.proof.prover import prove
-from opdef.equivalence.proof.results import Boundary, ConstantDifference, Pair, Proof, Region
+from opdef.equivalence.proof.results import SAME_DRAWS, Boundary, ConstantDifference, Pair, Proof, Region
 
-__all__ = ["Boundary", "ConstantDifference", "Pair", "Proof", "Region", "prove"]
+__all__ = ["SAME_DRAWS", "Boundary", "ConstantDifference", "Pair", "Proof", "Region", "prove"]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from opdef.equivalence.proof import folding, rounding
 from opdef.equivalence.proof.builder import EFFECT
 from opdef.equivalence.proof.nodes import Head
+from opdef.equivalence.proof.results import SAME_DRAWS
 from opdef.equivalence.proof.terms import Tensor, Term, bits, dtype_name, is_float
 from opdef.graph.conformance import is_random
 from opdef.graph.ir import Node, Value
@@ -84,7 +85,7 @@ def _occurrence(b: Numbering, call: Term, node: Node) -> Term:
     kind = b.reals.of(call), b.loops, node in b.side.live
     b.draws[kind] += 1
     if node.op and node.op.random:
-        b.assume("both models draw the same random numbers")
+        b.assume(SAME_DRAWS)
     return b.terms.make("occurrence", (b.draws[kind], *kind[1:]), (call,), None, None, carries=True)
 
 

@@ -20,6 +20,7 @@ from opdef.graph.ir import Node, Value, reads
 from opdef.registry.text import first_few
 
 _WIDENINGS = 6  # how often an input that only one side reads is traced further back
+_NEAR = 3  # how many nodes behind one input another is looked for
 _MAX_PAIRS = 1 << 16  # of constants, among which those that differ are looked for
 
 Twins = dict[Hashable, list[Value]]
@@ -66,14 +67,18 @@ class Regions:
         cut = [self.order[pair.after] for pair in outputs if pair.after in self.attempt.made]
         limit = min(cut, default=len(self.order))
         passed: set[Hashable] = set()
-        best = None
+        best, most = None, 0.0  # a wider region is better only if it has no more inputs than this
         for _ in range(_WIDENINGS):
             walks = [self._walk(side, [pair[side] for pair in outputs], limit, passed) for side in (0, 1)]
-            lone = walks[0].inputs.keys() ^ walks[1].inputs.keys()
             inputs = walks[0].inputs | walks[1].inputs
-            if best is None or (not lone and len(inputs) <= len(best[0].inputs | best[1].inputs)):
-                best = walks
-            computed = [key for key in lone if all(value.producer for value in inputs[key])]
+            lone = walks[0].inputs.keys() ^ walks[1].inputs.keys()
+            # What is computed from a lone input is not free beside it, so such a region must grow.
+            tied = [
+                key for key, pair in inputs.items() if lone and not lone.isdisjoint(self._just_behind(pair))
+            ]
+            if best is None or (not lone and len(inputs) <= most):
+                best, most = walks, math.inf if tied else len(inputs)
+            computed = [key for key in (*lone, *tied) if all(value.producer for value in inputs[key])]
             if not computed:
                 break
             passed.add(max(computed, key=lambda key: self.order[inputs[key].before]))
@@ -103,6 +108,15 @@ class Regions:
                 region, cause="failure", reason=f"the other model has nothing that matches {name!r}"
             )
         return region
+
+    def _just_behind(self, pair: Pair) -> Iterator[Hashable]:
+        """The keys of the values that a pair is computed from, by a few nodes in either model."""
+        for side, end in zip(self.sides, pair, strict=True):
+            values = {end}
+            for _ in range(_NEAR):
+                values = {one for value in values if value.producer for one in reads(value.producer)}
+                keys = (self.attempt.key(side.tensors[value]) for value in values if value in side.tensors)
+                yield from (key for key in keys if key != self.attempt.key(side.tensors[end]))
 
     def _walk(self, side: int, ends: list[Value], limit: int, passed: set[Hashable]) -> _Walk:
         """Ahead of a step or singular op, an input must also be rounded alike in both models."""

@@ -9,6 +9,8 @@ from opdef.graph.ir import Node, Value
 
 Basis = Literal["identical", "real arithmetic"]
 
+SAME_DRAWS = "both models draw the same random numbers"  # an assumption
+
 # Why a region is open:
 #   constant   the same ops, with a constant that differs
 #   rounding   equal over the reals, but rounded in another way ahead of a step or singular op
