@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opdef.audit.harness import Harness
 from opdef.audit.op_audit import BACKEND_SWITCHES, OpAudit
-from opdef.audit.op_file import OpFile, op_files
+from opdef.audit.op_file import op_files
 from opdef.audit.results import Audit, Gap
 from opdef.runtime.sandbox import Sandbox
 
@@ -18,8 +18,8 @@ def run_audit(paths: Sequence[Path] = (), progress: Callable[[int, int], None] |
         for done, file in enumerate(found):
             if progress:
                 progress(done, len(found))
-            if not isinstance(file, OpFile):
-                audit.gaps.append(Gap(file[1], None, None, str(file[0]), "not a Paddle op"))
+            if isinstance(file, Gap):
+                audit.gaps.append(file)
                 continue
             one = OpAudit(file, sandbox)
             one.run()

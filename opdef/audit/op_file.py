@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from opdef.audit.results import Gap
 from opdef.gate.syntax import outline
 from opdef.registry import PADDLE, Item, Key, Legal, current_registry
 from opdef.registry.facts import Facts
@@ -64,8 +65,8 @@ def _type_of(default: Any) -> str:
     return _HINT_TYPES.get(type(default), "STRING")
 
 
-def op_files(paths: Sequence[Path]) -> Iterator[OpFile | tuple[Path, str]]:
-    """Each file, or only its path and op type if it is not for a Paddle op."""
+def op_files(paths: Sequence[Path]) -> Iterator[OpFile | Gap]:
+    """Each file, or a gap if it is not for a Paddle op."""
     registry = current_registry()
     if paths:
         files = [file for path in paths for file in files_in(path)]
@@ -76,4 +77,8 @@ def op_files(paths: Sequence[Path]) -> Iterator[OpFile | tuple[Path, str]]:
     for file in dict.fromkeys(files):
         listing = read_opdef(file)
         op = registry.history(PADDLE, listing.type)
-        yield OpFile(file, listing, op, facts) if op else (file, listing.type)
+        yield (
+            OpFile(file, listing, op, facts)
+            if op
+            else Gap(listing.type, None, None, str(file), "not a Paddle op")
+        )

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -47,9 +46,7 @@ class Sizes:
         self, model: Model, assume: Assume | None = None, inputs: Mapping[str, Symbolic] | None = None
     ) -> None:
         self.model, self.assume = model, assume or Assume()
-        # The fields of `assume` that have made a difference so far, and "declared" once the shape that the
-        # file declares for a plugin's result has been used.
-        self.assumed: set[str] = set()
+        self.used_declared = False  # whether it has believed the shape that the file gives a plugin's result
         self._dialect = dialect_of(model)
         self._rules = self._dialect.part("sizes")
         self._known: dict[Value, Symbolic] = {}
@@ -78,10 +75,7 @@ class Sizes:
         Fresh symbols are named after `key`, by default the node. Calls with equal keys must be for nodes that
         give equal results. Afterwards, `self[value]` gives the values inside the node's graphs.
         """
-        call = Call(
-            node, tensor or self.__getitem__, node if key is None else key, self.assume, self._enter, 1, [],
-            set(), self.assumed,
-        )  # fmt: skip
+        call = Call(node, tensor or self.__getitem__, node if key is None else key, self.assume, self._enter)
         results = self._apply(call)
         self._demands[node] = call.demands
         return results
@@ -98,16 +92,6 @@ class Sizes:
                 found.setdefault((*demand[:3], demand.when), demand)
         return list(found.values())
 
-    @cached_property
-    def shared_names(self) -> dict[str, list[tuple[Value, int]]]:
-        """The names that several sizes of the inputs have, each with those inputs and axes."""
-        places: dict[str, list[tuple[Value, int]]] = {}
-        for value in self.model.graph.inputs:
-            for axis, dim in enumerate(value.meta.shape or ()):
-                if isinstance(dim, str):
-                    places.setdefault(dim, []).append((value, axis))
-        return {name: axes for name, axes in places.items() if len(axes) > 1}
-
     def _input(self, value: Value) -> Symbolic:
         """Symbols are named after the input, so two models with one interface share them."""
         if value.meta.shape is None:
@@ -119,7 +103,6 @@ class Sizes:
                 continue
             named = isinstance(dim, str) and self.assume.names
             dims.append(symbol(dim if named else (value.name, axis)))
-            self.assumed.update(["names"] * (named and dim in self.shared_names))
         return _variable(value, tuple(dims))
 
     def _enter(self, call: Call, graph: Graph, inputs: Sequence[Symbolic], when: Size) -> list[Symbolic]:
@@ -130,10 +113,8 @@ class Sizes:
 
         block = next(name for name, block in call.node.blocks.items() if block is graph)
         for position, node in enumerate(graph):
-            nested = Call(
-                node, tensor, (call.key, block, position), self.assume, self._enter, call.when * when,
-                call.demands, call.made, self.assumed,
-            )  # fmt: skip
+            key = call.key, block, position
+            nested = replace(call, node=node, tensor=tensor, key=key, when=call.when * when, count=0)
             inner.update(zip(node.output_values, self._apply(nested), strict=True))
         self._known.update(inner)
         return list(map(tensor, graph.outputs))
@@ -162,7 +143,7 @@ class Sizes:
                     for d in meta.shape or ()
                 )
                 result = Symbolic(None if meta.shape is None else tuple(dims))
-                self.assumed.update(["declared"] * (meta.shape is not None and node.op is None))
+                self.used_declared |= meta.shape is not None and node.op is None
             dtypes = meta.dtype, result.dtype, value.meta.dtype
             outputs.append(_settled(call, result, next((each for each in dtypes if each is not None), None)))
         return outputs
@@ -266,7 +247,6 @@ def _fitted(call: Call, number: Size, low: int, high: int) -> Size:
     is_size = all(atom.is_size for atom in atoms(number))
     if isinstance(number, int) or not is_size or max(map(abs, number.terms.values())) >= 1 << 24:
         return kept
-    call.assumed.add("small")
     return number
 
 

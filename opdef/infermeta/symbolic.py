@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -172,10 +172,9 @@ class Call:
     assume: Assume
     # Infers a nested graph from its inputs and from the condition under which it runs, and gives its outputs.
     enter: Callable[[Call, Graph, Sequence[Symbolic], Size], list[Symbolic]]
-    when: Size
-    demands: list[Demand]
-    made: set[Atom]  # the fresh symbols of the node and of its graphs
-    assumed: set[str]
+    when: Size = 1
+    demands: list[Demand] = field(default_factory=list)
+    made: set[Atom] = field(default_factory=set)  # the fresh symbols of the node and of its graphs
     count: int = 0
 
     def fresh(self, low: int = 0, high: int = LARGEST) -> Size:
@@ -229,18 +228,12 @@ class Call:
         self.demand("divides", parts, size)
         return floor_div(size, parts)
 
-    def takes_as_small(self) -> bool:
-        """Whether sizes may be taken to fit a narrow type. Asking counts as relying on it."""
-        if self.assume.small:
-            self.assumed.add("small")
-        return self.assume.small
-
     def scale(self, size: Size, factor: float) -> Size:
         """`int(float32(size) * factor)`, for a factor that is a float32."""
         if not 0 < factor < 1 << 24:
             raise Unknown
         numerator, denominator = float(factor).as_integer_ratio()
-        if not isinstance(size, int) and numerator < 1 << 8 and self.takes_as_small():
+        if not isinstance(size, int) and numerator < 1 << 8 and self.assume.small:
             return floor_div(size * numerator, denominator)
         return scaled(size, numerator, denominator)
 

@@ -42,15 +42,14 @@ def test_sizes_of_one_name_are_equal_only_on_request():
     text = "g (float[N] a, float[N] b) => (float[] y) { y = Add(a, b) }"
     strict, trusting = sizes_of(text), sizes_of(text, names=True)
     assert len(symbols(*result(strict).shape)) == 2
-    assert (result(trusting).shape, trusting.assumed, strict.assumed) == ((N,), {"names"}, set())
-    assert [axis for _, axis in strict.shared_names["N"]] == [0, 0]
+    assert result(trusting).shape == (N,)
 
 
 def test_a_size_survives_int32_only_on_request():
     text = "g (float[N] x) => (int32[1] y) { s = Shape(x) y = Cast<to = 6>(s) }"
     assert result(sizes_of(text, names=True)).values != (N,)
     trusting = sizes_of(text, names=True, small=True)
-    assert (result(trusting).values, trusting.assumed) == ((N,), {"small"})
+    assert result(trusting).values == (N,)
 
 
 def test_a_reshape_to_a_size_that_may_be_zero():
@@ -120,6 +119,6 @@ def test_inference_goes_on_past_a_plugin_where_its_declared_shape_is_safe(x, inn
     text = f"g (float[{x}] x) => (float[] y) <float[{inner}] a, float[1, 8] p> "
     model = from_proto(parse(text + "{ a = Relu(x) p = Plugin(a) y = Relu(p) }"))
     sizes = Sizes(model)
-    assert (result(sizes).meta.shape, "declared" in sizes.assumed) == (expected, expected is not None)
+    assert (result(sizes).meta.shape, sizes.used_declared) == (expected, expected is not None)
     infer_model(model)
     assert model.graph.outputs[0].meta == MetaTensor(expected, "float32")

@@ -93,15 +93,7 @@ def with_constants(node: Node, tensors: Mapping[Value, Tensor]) -> Node:
         if tensors[value].is_const:
             array = np.asarray(tensors[value].array, order="C")
             twin.meta, twin.weight = MetaTensor.of(array), Weight(array)
-    copy = Node(
-        node.domain,
-        node.type,
-        {slot: tuple(twins[value] for value in values) for slot, values in node.inputs.items()},
-        {slot: tuple(Value(v.name, v.meta) for v in values) for slot, values in node.outputs.items()},
-        node.attrs,
-        blocks={name: block.copy(twins) for name, block in node.blocks.items()},
-        name=node.name,
-        version=node.version,
-        origin=node.origin,
-    )
-    return Graph().add(copy)
+    inputs = {slot: tuple(twins[value] for value in values) for slot, values in node.inputs.items()}
+    outputs = {slot: tuple(Value(v.name, v.meta) for v in values) for slot, values in node.outputs.items()}
+    blocks = {name: block.copy(twins) for name, block in node.blocks.items()}
+    return Graph().add(node.rewired(inputs, outputs, blocks))

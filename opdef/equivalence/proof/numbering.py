@@ -152,7 +152,7 @@ class Numbering(Builder):
     def infer(self, node: Node, key: Hashable) -> list[Symbolic]:
         """What `sizes` knows of the outputs, with its new sizes as this case has them."""
         results = self.side.sizes.infer(node, lambda value: nodes.symbolic(self.tensors[value]), key)
-        if "declared" in self.side.sizes.assumed:
+        if self.side.sizes.used_declared:
             self.assume("the results of unknown ops have the shapes that the files declare")
         # A size is named by its place, since its number depends on which outputs the node leaves out.
         slots = [(slot, index) for slot, values in node.outputs.items() for index in range(len(values))]
@@ -234,6 +234,6 @@ class Numbering(Builder):
 
 def _stored_sizes(graph: Graph) -> Iterator[int]:
     """The number of elements in each weight and each attribute that is an array."""
-    yield from (value.meta.size or 0 for inner in graph.graphs() for value in inner.weights)
+    yield from (value.meta.size or 0 for value in graph.all_weights())
     attributes = (one for node in graph.walk() for one in node.attrs.values())
     yield from (one.size for one in attributes if isinstance(one, np.ndarray))

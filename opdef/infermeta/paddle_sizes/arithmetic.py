@@ -159,7 +159,7 @@ def arange(call: Call, start: list[Any], end: list[Any], step: list[Any], dtype:
     first, last, stride = ends
     if first is None or last is None or stride is None:
         raise Unknown
-    if dtype_of(dtype) != np.int64 and not all(map(_whole, filter(None, ends))) and not call.takes_as_small():
+    if dtype_of(dtype) != np.int64 and not all(map(_whole, filter(None, ends))) and not call.assume.small:
         raise Unknown
     return shared.arange(call, first, last, stride)
 

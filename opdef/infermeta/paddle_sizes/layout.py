@@ -111,7 +111,7 @@ def strided_slice(
         size = x.dims[axis]
         low, high = (0, size) if step > 0 else (-1, size - 1)
         first, last = shared.position(start, size, low, high), shared.position(end, size, low, high)
-        if step > 0 and isinstance(end, int) and end >= 2**31 - 1 and last != size and call.takes_as_small():
+        if step > 0 and isinstance(end, int) and end >= 2**31 - 1 and last != size and call.assume.small:
             last = size
         count = shared.steps_between(first, last, step)
         if axis in dropped:

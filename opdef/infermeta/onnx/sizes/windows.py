@@ -128,12 +128,8 @@ def stft(
     frame, stride = call.length(call.same(*lengths), 1), call.length(step.elements[0], 1)
     call.demand("at most", frame, samples)
     # onnxruntime divides in float32, which is exact only for a short signal.
-    exact = isinstance(samples, int) and samples < 1 << 22
-    frames = (
-        call.length(floor_div(samples - frame, stride) + 1)
-        if exact or call.takes_as_small()
-        else call.fresh()
-    )
+    exact = call.assume.small or (isinstance(samples, int) and samples < 1 << 22)
+    frames = call.length(floor_div(samples - frame, stride) + 1) if exact else call.fresh()
     return Symbolic((batch, frames, floor_div(frame, 2) + 1 if attr(call, "onesided", 1) else frame, 2))
 
 
