@@ -50,6 +50,11 @@ def test_no_summary_is_cut_short_in_the_list_of_commands():
     assert [line for line in listed if line.endswith("...")] == []
 
 
+def test_a_misspelt_command_gets_a_suggestion():
+    run = cli("optimise", EXAMPLE)
+    assert (run.exit_code, "Did you mean 'optimize'?" in run.stderr) == (2, True)
+
+
 def test_version():
     assert cli("--version").output.split()[-1] == version("opdef")
 
