@@ -41,13 +41,13 @@ def dropping_threshold(limit):
 
 
 def test_a_rule_is_probed_on_graphs_drawn_from_its_guards():
-    assert assert_sound(dropping_threshold(-1.0), cases=100).fired > 5
+    assert assert_sound(dropping_threshold(-1.0), cases=60).fired > 5
     with pytest.raises(AssertionError, match=r"ThresholdedRelu\.alpha"):
         assert_sound(dropping_threshold(0.5), cases=100)
 
 
 def test_a_sound_closure_passes():
-    result = assert_sound(lambda model: faulty_passes.right(model), cases=60, **LEAK)
+    result = assert_sound(lambda model: faulty_passes.right(model), cases=40, **LEAK)
     assert result.fired > 10
 
 

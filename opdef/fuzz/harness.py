@@ -1,7 +1,7 @@
 """Building a case and trying the target on it. This runs in a sandbox, since any step can crash."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import islice
@@ -27,7 +27,7 @@ from opdef.fuzz.case import (
 )
 from opdef.fuzz.job import ORIGINAL, RESULT, TARGET, Description, Discover, Reproducer, RunSettings, Survey
 from opdef.fuzz.judge import failure, judge
-from opdef.fuzz.mutant import Mutant, sites
+from opdef.fuzz.mutant import Mutant, operands, sites
 from opdef.fuzz.mutations import GROWING, mutated, mutations
 from opdef.fuzz.oracle import Baseline, LoadedModel, OracleRun
 from opdef.fuzz.plan import URGENCY
@@ -41,7 +41,7 @@ from opdef.fuzz.stored import Stored
 from opdef.fuzz.targets import resolve
 from opdef.fuzz.targets.base import Target, TargetError
 from opdef.fuzz.targets.users import Function
-from opdef.graph import Model
+from opdef.graph import Model, Value
 from opdef.graph.dialect import dialect_of_domain
 from opdef.registry import use_registry
 from opdef.runtime.sandbox import Announce
@@ -231,6 +231,17 @@ class Harness:
     def patience(self) -> int:
         """The trials to spend on shrinking a graph, and again on finding its item."""
         return 12 if self.target.is_slow else 120
+
+    def form(self, case: GraphCase) -> Hashable:
+        """Equal for graphs that differ only in names, sizes, data and the ranges of their dtypes."""
+
+        def kind(value: Value) -> Hashable:
+            dtype = value.meta.dtype
+            return dtype is not None and dtype.kind.replace("u", "i"), value.is_const, value.overridable
+
+        graph = self.mutant(case).model.graph
+        nodes = [(node.type, repr(node.attrs), *map(kind, operands(node))) for node in graph.walk()]
+        return *nodes, len(graph.outputs)
 
     def confirm(self, case: GraphCase, trial: TrialResult) -> tuple[str, bool] | None:
         return reproducer.second_opinion(self.baseline(case), trial)

@@ -82,12 +82,20 @@ class Reproducer(NamedTuple):
     confirmed: bool | None  # by a second implementation; None if there is none for this graph
 
 
+class Likeness(NamedTuple):
+    """Wrong results of one form show one fault, unless each has a cause of its own."""
+
+    form: Hashable
+    has_cause: bool
+
+
 class Culprit(NamedTuple):
     """A failure, looked into."""
 
     symptom: Symptom
     pass_name: str  # empty if it fails with every pass skipped
     keys: list[Hashable]  # failures that share one are one finding
+    likeness: Likeness | None
     case: GraphCase  # with only the mutations that the failure needs
     place: tuple[str, str, str]  # the op, node and item at fault
     message: str

@@ -22,6 +22,7 @@ MAX_REQUANTISED = 0.25  # the share of elements that may land on the next quanti
 
 _VANISHING, _SATURATING = 1e-2, 40
 _ABSORBED = 1e-6  # beside 1, such a number is lost in rounding
+_WHOLE_FLOATS = 2**53  # float64, in which a kernel may compute a power, holds every integer up to this
 _FILLER = 1e30  # graphs use larger numbers as masks, which say nothing of the scale
 
 
@@ -102,32 +103,39 @@ def _beyond_rounding(
     expected = run.outputs[name]
     if (plain := compare(expected, actual)).kind is Mismatch.DTYPE:
         return plain, 0.0
-    study = baseline.study(run)
-    model, tensors = study.model, study.tensors
-    if plain.kind is Mismatch.VALUES and not _is_tame(model, tensors, baseline.mutant.with_nan):
-        return None
-    if plain.kind is Mismatch.VALUES and _makes_ties(model, run.feeds):
-        return None
+    study, model = baseline.study, baseline.study.model
     precision = noise.precision(model)
-    tolerance = max(LEAST_TOLERANCE, 5 * TOLERANCE[precision])
     # A float16 tensor anywhere limits the precision of all that follows, and tools drop such casts.
-    for short in {value.meta.dtype.name for value in model.graph.values() if value.meta.dtype is not None}:
-        tolerance = max(tolerance, 5 * TOLERANCE.get(short, 0))
-    if not (others := [outputs[name] for outputs in study.nudged]):
-        raise Rejected("the oracle runs no nudged copy, so rounding cannot be told from a fault")
-    weighed = noise.weigh(expected, actual, others, MARGIN * tolerance, finite_only=True)
-    difference = weighed.difference
-    if weighed.outcome is not noise.Outcome.DIFFERENT:
+    dtypes = {value.meta.dtype for value in model.graph.values()} - {None}
+    tolerance = max(LEAST_TOLERANCE, *(5 * TOLERANCE.get(str(one), 0) for one in (precision, *dtypes)))
+    if compare(expected, actual, tolerance=MARGIN * tolerance, finite_only=True).ok:
         return None
-    if difference.kind is not Mismatch.VALUES or expected.dtype.kind in "OSU":
-        return difference, 0.0
-    floor = _quantisation_step(model, tensors, expected) * (difference.share <= MAX_REQUANTISED)
+    tensors = study.tensors(run)
+    if plain.kind is Mismatch.VALUES and (
+        not _is_tame(model, tensors, baseline.mutant.with_nan) or _makes_ties(model, run.feeds)
+    ):
+        return None
+    step, floor = _quantisation_step(model, tensors, expected), 0.0
     if expected.dtype.kind == "f":  # as in log(exp(x)), where nudging a small x shows nothing
         largest = max(_largest(array) for array in tensors.values() if array.dtype.kind == "f")
-        floor = max(floor, noise.NOISE_FACTOR * noise.NUDGE[precision] * largest)
-    allowed = max(weighed.allowed / MARGIN, floor)
-    gap = float(gaps(expected, actual)[difference.at])
-    return (difference, allowed) if gap > MARGIN * allowed else None
+        floor = noise.NOISE_FACTOR * noise.NUDGE[precision] * largest
+
+    def unexplained(others: list[Array]) -> tuple[Difference, float] | None:
+        outcome, difference, allowed = noise.weigh(
+            expected, actual, others, MARGIN * tolerance, finite_only=True
+        )
+        if outcome is not noise.Outcome.DIFFERENT:
+            return None
+        if difference.kind is not Mismatch.VALUES or expected.dtype.kind in "OSU":
+            return difference, 0.0
+        allowed = max(allowed / MARGIN, floor, step * (difference.share <= MAX_REQUANTISED))
+        return (difference, allowed) if gaps(expected, actual)[difference.at] > MARGIN * allowed else None
+
+    if not unexplained([]):  # the nudged runs are the costliest part, and they only allow more
+        return None
+    if not (others := [outputs[name] for outputs in study.nudged(run)]):
+        raise Rejected("the oracle runs no nudged copy, so rounding cannot be told from a fault")
+    return unexplained(others)
 
 
 def _largest(array: Array) -> float:
@@ -177,15 +185,17 @@ def _is_tame(model: Model, tensors: Mapping[str, Array], fed_nan: bool) -> bool:
 
 
 def _may_wrap(node: Node, tensors: Mapping[str, Array]) -> bool:
-    """Whether it may add up integers past their range, where one kernel wraps and another saturates."""
+    """Whether a sum or a power of integers may pass their range, where kernels wrap, saturate or round."""
     out = tensors.get(result(node).name)
-    if out is None or out.dtype.kind not in "iu" or node.has("elementwise", "layout", "cast", "step"):
+    if out is None or out.dtype.kind not in "iu" or out.dtype.itemsize < 4:
         return False
-    summands = [tensors[value.name] for value in operands(node)[:1] if value.name in tensors]
-    is_wide = out.dtype.itemsize >= 4
-    return is_wide and any(
-        one.dtype == out.dtype and magnitudes(one).sum() > np.iinfo(out.dtype).max for one in summands
-    )
+    arrays = [tensors.get(value.name, value.const) for value in operands(node)]
+    if not arrays or (first := arrays[0]) is None or first.dtype != out.dtype:
+        return False
+    limit = np.iinfo(out.dtype).max
+    if node.has("singular") and not node.has("divisor") and len(arrays) == 2 and arrays[1] is not None:
+        return bool((magnitudes(first) ** arrays[1] > min(limit, _WHOLE_FLOATS)).any())
+    return not node.has("elementwise", "layout", "cast", "step") and bool(magnitudes(first).sum() > limit)
 
 
 def _makes_ties(model: Model, feeds: Arrays) -> bool:

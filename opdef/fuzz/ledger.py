@@ -65,25 +65,32 @@ class Ledger:
             result.passes[name] = result.passes.get(name, 0) + 1
 
     def _add_fault(self, fault: Fault) -> None:
-        if fault.signature not in self._by_signature and (culprit := fault.culprit):
-            if culprit.pass_name:  # one that only ever crashes has fired too
-                self.result.passes.setdefault(culprit.pass_name, 1)
-            keys = [(culprit.pass_name, key) for key in culprit.keys]
-            finding = next(filter(None, map(self._by_key.get, keys)), None)
-            if finding is None:
-                self.result.findings.append(finding := self._written(culprit))
-            elif finding.verdict != "wrong" == culprit.symptom.verdict:  # the worse face of the same fault
-                shutil.rmtree(finding.model.parent, ignore_errors=True)
-                vars(finding).update(vars(replace(self._written(culprit), cases=finding.cases)))
-            self._by_signature[fault.signature] = finding
-            self._by_key = dict.fromkeys(keys, finding) | self._by_key
+        if fault.signature not in self._by_signature and fault.culprit:
+            self._by_signature[fault.signature] = self._finding(fault.culprit)
         if finding := self._by_signature.get(fault.signature):
             finding.cases += 1
             if fault.culprit:
                 self.save()
 
+    def _finding(self, culprit: Culprit) -> Finding:
+        """An earlier one for the same fault, or else a new one."""
+        if blamed := culprit.pass_name:  # one that only ever crashes has fired too
+            self.result.passes.setdefault(blamed, 1)
+        own, sought = list(culprit.keys), list(culprit.keys)
+        if like := culprit.likeness:
+            own.append(like)
+            sought += [like._replace(has_cause=one) for one in (False, not like.has_cause)]
+        finding = next(filter(None, (self._by_key.get((blamed, key)) for key in sought)), None)
+        if finding is None:
+            self.result.findings.append(finding := self._written(culprit))
+        elif finding.verdict != "wrong" == culprit.symptom.verdict:  # the worse face of the same fault
+            shutil.rmtree(finding.model.parent, ignore_errors=True)
+            vars(finding).update(vars(replace(self._written(culprit), cases=finding.cases)))
+        self._by_key = {(blamed, key): finding for key in own} | self._by_key
+        return finding
+
     def _written(self, culprit: Culprit) -> Finding:
-        symptom, pass_name, _, case, (op, node, item), message, reproducer = culprit
+        symptom, pass_name, _, _, case, (op, node, item), message, reproducer = culprit
         # Named by its content, so that a later run into the same folder overwrites no other finding.
         content = b"".join(
             data

@@ -1,7 +1,6 @@
 """Running a case on the oracle, which decides whether it is valid and what its true outputs are."""
 
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +10,14 @@ import numpy as np
 
 from opdef.difftest import noise
 from opdef.errors import InputError, UnsupportedError
+from opdef.fuzz.adapter import Adapter
 from opdef.fuzz.case import Arrays, Rejected
 from opdef.fuzz.feeds import input_sets
 from opdef.fuzz.mutant import Mutant, result
 from opdef.fuzz.stored import Stored
 from opdef.graph import MetaTensor, Model
+from opdef.graph.conformance import is_random
+from opdef.graph.meta import Array
 from opdef.infermeta import infer_model
 from opdef.runtime.engine import Engine
 from opdef.runtime.extract import with_outputs
@@ -71,7 +73,6 @@ class Baseline:
         plain = self.adapter.store(self.model, format)
         self.runner = LoadedModel(self.adapter.oracle, plain, self.model)
         self._sets = input_sets(mutant, self.model, seed)
-        self._study: Study | None = None
         self.first = self._first_run()
         self.stored = self.adapter.encode(plain, mutant, self.first.outputs)
         if mutant.encodings:
@@ -96,15 +97,9 @@ class Baseline:
                 return run
         return None
 
-    def run_variant(self, model: Model, feeds: Arrays) -> Arrays:
-        outputs = LoadedModel(self.adapter.oracle, self.adapter.store(model, self.format), model).run(feeds)
-        return dict(zip(model.output_names, outputs.values(), strict=True))
-
-    def study(self, run: OracleRun) -> "Study":
-        """The last one is kept, as blaming a pass judges one run many times."""
-        if self._study is None or self._study.run is not run:
-            self._study = Study(self, run)
-        return self._study
+    @cached_property
+    def study(self) -> "Study":
+        return Study(self.adapter, self.model, self.format)
 
     def is_defined(self, run: OracleRun | None = None) -> bool:
         return self.adapter.is_defined(self.stored, *run or self.first)
@@ -139,20 +134,36 @@ class Baseline:
 
 
 class Study:
-    """A closer look at one run of the original: its inner tensors, and how far rounding moves its outputs."""
+    """A closer look at the original: its inner tensors, and how far rounding moves its outputs.
 
-    def __init__(self, baseline: Baseline, run: OracleRun) -> None:
-        self.run, self.model = run, baseline.model.copy()
+    Each copy of the graph is loaded once, since many runs may need it.
+    """
+
+    def __init__(self, adapter: Adapter, model: Model, format: str) -> None:
+        self._adapter, self._format, self._original = adapter, format, model
+        self._runners: dict[int | str, LoadedModel] = {}
+        self.model = model.copy()
         infer_model(self.model)
-        inner = [result(node).name for node in self.model.graph if result(node).meta.dtype is not None]
-        self.tensors = {**run.feeds, **baseline.run_variant(with_outputs(baseline.model, inner), run.feeds)}
-        self._baseline = weakref.proxy(baseline)  # no cycle, so that its session ends with it
 
-    @cached_property
-    def nudged(self) -> list[Arrays]:
-        found: list[Arrays] = []
-        for model, feeds in noise.nudged(self.model, self.run.feeds):
+    def tensors(self, run: OracleRun) -> Arrays:
+        inner = [result(node).name for node in self.model.graph if result(node).meta.dtype is not None]
+        model = with_outputs(self._original, inner)
+        arrays = self._run("inner tensors", model, run.feeds)
+        return {**run.feeds, **dict(zip(model.output_names, arrays, strict=True))}
+
+    def nudged(self, run: OracleRun) -> Iterator[Arrays]:
+        for number, (model, feeds) in enumerate(noise.nudged(self.model, run.feeds)):
+            key = number if _weights(model) != _weights(self.model) else "only the inputs move"
             with suppress(Rejected):
-                outputs = self._baseline.run_variant(model, feeds).values()
-                found.append(dict(zip(self.run.outputs, outputs, strict=False)))
-        return found
+                yield dict(zip(run.outputs, self._run(key, model, feeds), strict=False))
+
+    def _run(self, key: int | str, model: Model, feeds: Arrays) -> Iterable[Array]:
+        # A seeded random op gives the same numbers only in the first run of each session.
+        if key not in self._runners or any(map(is_random, model.graph.walk())):
+            stored = self._adapter.store(model, self._format)
+            self._runners[key] = LoadedModel(self._adapter.oracle, stored, model)
+        return self._runners[key].run(feeds).values()
+
+
+def _weights(model: Model) -> list[int]:
+    return [id(value.weight) for value in model.graph.values()]

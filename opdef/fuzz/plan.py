@@ -6,7 +6,7 @@ The choice depends only on the random seed and on the reports absorbed so far.
 import heapq
 import itertools
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from opdef.fuzz.case import KEEPS_THE_ITEM, Edit, GraphCase, Mutation, Symptom, TrialResult, by_place
@@ -32,6 +32,7 @@ URGENCY = {
     Edit.NAN: 0.1,
 }  # fmt: skip
 MAX_PROMOTIONS = 3  # mutants of one seed that become seeds too, for making the target do something new
+MAX_ECHOES = 12  # other graphs on which a change that broke one is tried at once
 MAX_PARENTS = 200  # for each seed
 OWN_SEEDS_ONLY = 200  # tasks at the start of a run on a user's rule
 ENOUGH_SEEDS = 40  # waiting to be tried, past which no more are looked for
@@ -55,6 +56,11 @@ class Plan:
         # A heap of single mutations: the rank, a tiebreaker, the delay that the rank includes, and the case.
         self._firing: list[tuple[float, int, int, GraphCase]] = []
         self._failed: set[Hashable] = set()  # seeds, and places in them
+        self._taken: set[GraphCase] = set()  # from the heap
+        # For each change to an item, one case of it for each thing that the target does.
+        self._alike: dict[Hashable, dict[Hashable, GraphCase]] = defaultdict(dict)
+        self._breaking: set[Hashable] = set()  # the changes that have broken a graph
+        self._broken: set[GraphCase] = set()  # the graphs that fail before they are mutated
         self._shown: Counter[Hashable] = Counter()  # the seeds so far for each thing that the target does
         self._idle: list[GraphCase] = []
         self._parents: dict[GraphCase, list[GraphCase]] = {}
@@ -124,7 +130,10 @@ class Plan:
                 if start in self._failed
                 else 1
             )
+            if case in self._taken and self._firing:
+                continue
             if delay == included:
+                self._taken.add(case)
                 return self._try(case)
             heapq.heappush(self._firing, (rank * delay / included, number, delay, case))
 
@@ -150,6 +159,8 @@ class Plan:
             self._idle += [case, *self._other_modes.pop(case, ())]
         if trial.symptom and case.mutations:
             self._failed |= {case.start, (case.start, case.mutations[-1].place)}
+            if not task.extra and case._replace(mutations=case.mutations[:-1]) not in self._broken:
+                self._echo(case.mutations[-1])
         if report.survey:
             self._queue(case, trial, report.survey.mutations)
         if trial.effect is None:
@@ -164,6 +175,13 @@ class Plan:
             # An item that the target changed, and got away with, may matter only beside another change.
             on_the_item = any((one.op, one.item) in trial.effect.items for one in case.mutations)
             self._adopt(case, is_new or on_the_item)
+
+    def _echo(self, mutation: Mutation) -> None:
+        """What one pass forgets, its siblings often forget too. So they get the same change next."""
+        if (change := _change(mutation)) not in self._breaking:
+            self._breaking.add(change)
+            for case in self._alike.get(change, {}).values():
+                heapq.heappush(self._firing, (0.0, next(self._numbers), 1, case))
 
     def _add_seeds(self, cases: Iterable[GraphCase], task: Discover) -> None:
         """Each is tried in one mode, and in the others if the target fires."""
@@ -190,6 +208,8 @@ class Plan:
         """Rank them so that each place and kind has an early turn, however many values it has."""
         if trial.symptom is Symptom.HUNG:
             return  # its mutants would mostly hang too, and each would cost the whole timeout
+        if trial.symptom:
+            self._broken.add(case)
         changed, items = (trial.effect.changed, trial.effect.items) if trial.effect else ((), ())
         weight = ALREADY_FAILING if trial.symptom else PROMOTED if case.mutations and not items else 1.0
         groups = by_place(mutations)
@@ -211,8 +231,15 @@ class Plan:
                 aim *= FIRST_ON_ITEM if self._queued[op, item] == 1 else 1
             pace = weight * aim * URGENCY.get(edit, 1) * (min(len(group), 12) / self._queued[place]) ** 0.5
             for turn, mutation in enumerate(self._chance.sample(group, len(group))):
-                rank = (turn + self._chance.random()) / pace
-                heapq.heappush(self._firing, (rank, next(self._numbers), 1, case.plus(mutation)))
+                rank, mutant = (turn + self._chance.random()) / pace, case.plus(mutation)
+                if item and trial.passed and self._is_new_alike(mutant, trial):
+                    rank *= _change(mutation) not in self._breaking
+                heapq.heappush(self._firing, (rank, next(self._numbers), 1, mutant))
+
+    def _is_new_alike(self, mutant: GraphCase, trial: TrialResult) -> bool:
+        """Note it for `_echo`, unless a graph that the target treats in the same way stands for it."""
+        alike = self._alike[_change(mutant.mutations[-1])]
+        return len(alike) < MAX_ECHOES and alike.setdefault((mutant.mode, trial.effect), mutant) is mutant
 
     def _share(self, case: GraphCase, trial: TrialResult) -> float:
         """Less for each further seed of a pass, so that one that fires everywhere starves no other."""
@@ -224,3 +251,7 @@ class Plan:
             return float(min(self._shown[deed, True] for deed in deeds) ** -0.5)
         count = min(self._shown[deed, True] + self._shown[deed, False] for deed in deeds)
         return (GENERIC if is_generic else 1) / count
+
+
+def _change(mutation: Mutation) -> Hashable:
+    return mutation.edit, mutation.op, mutation.item, mutation.value

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opdef.fuzz.case import Edit, GraphCase, Mutation, Symptom, TrialResult
-from opdef.fuzz.job import Culprit, Fault
+from opdef.fuzz.job import Culprit, Fault, Likeness
 from opdef.runtime.engine import guilty_pass
 from opdef.runtime.errors import Crash
 
@@ -57,10 +57,17 @@ class Reducer:
         with suppress(Crash):
             opinion = worker.ask("confirm", small, replay)
         files = worker.ask("reproducer", small, replay, self._blamed, opinion)
-        keys = self._keys(replay, place)
-        return Fault(
-            signature, Culprit(symptom, self._blamed, keys, self._case, place, replay.message, files)
-        )
+        keys, likeness = self._keys(replay, place), self._likeness(small, replay, place)
+        culprit = Culprit(symptom, self._blamed, keys, likeness, self._case, place, replay.message, files)
+        return Fault(signature, culprit)
+
+    def _likeness(self, small: GraphCase, trial: TrialResult, place: tuple[str, str, str]) -> Likeness | None:
+        if trial.symptom is not Symptom.DIFFERS:
+            return None
+        if self._passes:
+            return Likeness(self._worker.ask("form", small), bool(place[2]))
+        # A function names no pass, so what it did to the graph stands for one.
+        return Likeness(trial.effect, bool(place[2] or self._case.mutations))
 
     def _blame(self) -> str:
         """A pass that is known to have fired is tried first, which most often spares the search."""
@@ -136,9 +143,8 @@ class Reducer:
         edit = self._guilty.edit if self._guilty else None
         if trial.symptom is Symptom.RAISED:
             return [trial.origin]
-        if (
-            self._blamed
-        ):  # one pass treats its ops alike, and one fault may be `invalid` here and `wrong` there
+        # One pass treats its ops alike, and one fault may be `invalid` here and `wrong` there.
+        if self._blamed:
             cause = "an operand" if item in _OPERANDS else item or edit
             return [trial.origin, cause] if trial.origin else [cause]
         if self._passes:  # no pass is at fault, so the op that shows it is chance

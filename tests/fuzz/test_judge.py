@@ -82,6 +82,13 @@ def test_integers_that_overflow_in_a_sum_are_not_judged():
     assert verdict(before, model(after.replace("Sum", "Max"), head)) == "wrong"
 
 
+def test_integers_that_overflow_in_a_power_are_not_judged():
+    head = "(int32[8,8] x) => (int32[8,8] y)"
+    before = model("<int32 k = {2}> { y = Pow(x, k) }", head)
+    assert verdict(before, model("{ y = Mul(x, x) }", head)) == "passed"
+    assert verdict(before, model("{ y = Add(x, x) }", head)) == "wrong"
+
+
 def test_a_renamed_output_is_invalid():
     renamed = model("{ z = Relu(x) }", "(float[8,8] x) => (float[8,8] z)")
     assert verdict(model("{ y = Relu(x) }"), renamed) == "invalid"

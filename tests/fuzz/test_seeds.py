@@ -14,6 +14,7 @@ import opdef
 from opdef.cli.main import main
 from opdef.errors import InputError
 from opdef.fuzz import probe, read_findings
+from opdef.rewrite import ANY, Const, Number, OneOf, OpCompat, Tensor, rule
 from support import faulty_passes
 from support.shared import ROOT
 
@@ -26,6 +27,49 @@ def test_a_faulty_rule_is_caught_from_its_guards_alone(number):
     faulty, _ = list(benchmark["RULES"].values())[number]
     [finding] = benchmark["run"](faulty, 300).findings
     assert finding.verdict == "wrong" and finding.graph.startswith("pattern ")
+
+
+def test_a_drawn_graph_has_unequal_constants_where_the_rule_allows(tmp_path):
+    def upper(data):
+        inputs = {"input": data, "k": Const(rank=0)}
+        return OpCompat("Trilu", inputs=inputs, attrs={"upper": OneOf(1)}, outputs={"output": ANY})
+
+    first = upper(Tensor())
+
+    @rule(upper(first["output"]))
+    def keep_the_lesser(m, new):
+        k = np.minimum(m[first].const("k"), m.root.const("k"))
+        return new.op("Trilu", {"input": m[first].input("input"), "k": np.asarray(k)})
+
+    [finding] = probe(keep_the_lesser, tmp_path, cases=1, workers=1).findings
+    assert (finding.verdict, finding.variations) == ("wrong", [])
+
+
+def test_a_fault_that_a_seed_and_a_mutation_both_show_is_one_finding(tmp_path):
+    @rule(OpCompat("Div", inputs={"A": Tensor(), "B": Const(rank=0) & Number(above=0)}, outputs={"C": ANY}))
+    def divides_integers_too(m, new):
+        divisor = m.root.const("B")
+        return new.op("Mul", {"A": m.root.input("A"), "B": np.asarray(1 / divisor, divisor.dtype)})
+
+    [finding] = probe(divides_integers_too, tmp_path, cases=60, workers=1).findings
+    assert finding.verdict == "wrong" and "int" in finding.listing
+
+
+def test_a_rewrite_that_is_always_wrong_is_one_finding(tmp_path):
+    def hardens(model):
+        for node in model.graph.node:
+            node.op_type = node.op_type.replace("Softmax", "Hardmax")
+
+    bodies = {
+        "float[4,4]": "y = Softmax(x)",
+        "int64[4,1]": "s = Softmax(x) y = ArgMax<axis = 1>(s)",  # right, until it is mutated
+    }
+    graphs = [
+        onnx.parser.parse_model(f"{HEAD} g (float[4,4] x) => ({type} y) {{ {body} }}")
+        for type, body in bodies.items()
+    ]
+    [finding] = probe(hardens, tmp_path, cases=40, graphs=graphs, builtin_graphs=False, workers=1).findings
+    assert finding.variations == [] and finding.cases > 2
 
 
 def test_an_onnxscript_rule_is_a_target_as_it_stands(tmp_path):
