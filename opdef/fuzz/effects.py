@@ -52,6 +52,15 @@ class _Fingerprints:
     def slots(self, node: Node) -> list[tuple[str, tuple[int | None, ...]]]:
         return [(slot, tuple(map(self.values.get, values))) for slot, values in sorted(node.inputs.items())]
 
+    def items(self, node: Node) -> set[tuple[str, Hashable]]:
+        return {*((name, _frozen(setting)) for name, setting in node.attrs.items()), *self.slots(node)}
+
+    def twins(self, other: Node) -> list[Node]:
+        """What stands for a node of the other graph: the only one of its type, or that with its name."""
+        alike = [node for node in self.nodes if node.type == other.type]
+        names = [value.name for value in other.output_values[:1]]
+        return [one for one in alike if len(alike) == 1 or [v.name for v in one.output_values[:1]] == names]
+
 
 def _frozen(setting: Any) -> Hashable:
     if isinstance(setting, np.ndarray):
@@ -79,21 +88,13 @@ def effect_of(before: Model, after: Model) -> Effect | None:
         and not any(old.nodes.get(inner) in lost for block in node.blocks.values() for inner in block.walk())
     ]
     were, are = (Counter(node.type for node in one.nodes) for one in (old, new))
-    items: set[tuple[str, str]] = set()
+    items = {item for node in old.nodes if node.blocks for item in _lost_blocks(node, new)}
     for node in first if were == are else ():
-        names = [value.name for value in node.output_values[:1]]
-        twins = [one for one in new.nodes if one.type == node.type]
-        for twin in [
-            one for one in twins if len(twins) == 1 or [v.name for v in one.output_values[:1]] == names
-        ]:
-            ours, theirs = (
-                {
-                    *((name, _frozen(setting)) for name, setting in one.attrs.items()),
-                    *numbered.slots(one),
-                    *((name, None) for name in one.blocks),
-                }
-                for one, numbered in ((node, old), (twin, new))
-            )
-            items |= {(node.type, name) for name, _ in ours ^ theirs}
+        for twin in new.twins(node):
+            items |= {(node.type, name) for name, _ in old.items(node) ^ new.items(twin)}
     changed = {*(were - are), *(node.type for node in first)}
     return Effect((), tuple(sorted(changed)), tuple(sorted(are - were)), tuple(sorted(items)))
+
+
+def _lost_blocks(node: Node, new: _Fingerprints) -> set[tuple[str, str]]:
+    return {(node.type, name) for twin in new.twins(node) for name in node.blocks.keys() - twin.blocks.keys()}

@@ -9,6 +9,7 @@ from typing import Any
 
 from opdef.errors import InputError
 from opdef.files import write_files
+from opdef.registry.text import first_few
 
 FILE_NAME = "findings.json"
 FORMAT_VERSION = 1
@@ -110,10 +111,10 @@ class ProbeResult:
             )
         fired = len(self.passes.keys() - {self.target})
         if fired < MIN_PASSES * (fired + len(self.idle_passes)):
-            gaps.append(f"these passes never fired: {_listed(self.idle_passes, shown)}")
+            gaps.append(f"these passes never fired: {first_few(self.idle_passes, shown)}")
         untouched = [item for item, count in self.varied.items() if not count]
         if len(untouched) > (1 - MIN_ITEMS) * len(self.varied):
-            gaps.append(f"these def items were never varied: {_listed(untouched, shown)}")
+            gaps.append(f"these def items were never varied: {first_few(untouched, shown)}")
         return gaps
 
     def summary(self, shown: int) -> list[str]:
@@ -134,7 +135,7 @@ class ProbeResult:
                 one for one in self.never_varied_firing if self.varied.get(one)
             ],
         }
-        lines += [f"{title}: {_listed(names, shown)}." for title, names in lists.items() if names]
+        lines += [f"{title}: {first_few(names, shown)}." for title, names in lists.items() if names]
         if self.untried:
             lines.append(f"The run ended before {self.untried:,} starting graphs and ops were reached.")
         if self.valid > 1 and sum(finding.cases for finding in self.findings) == self.valid:
@@ -156,10 +157,6 @@ class ProbeResult:
     def save(self, folder: Path) -> None:
         text = json.dumps(self.as_json(relative_to=folder), indent=2)
         write_files({folder / FILE_NAME: f"{text}\n".encode()})
-
-
-def _listed(names: list[str], shown: int) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
 
 
 def read_findings(path: str | os.PathLike[str]) -> ProbeResult:

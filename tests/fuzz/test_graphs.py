@@ -134,6 +134,7 @@ def test_a_loop_body_is_mutated(harness):
     [
         ("ai.onnx", "LSTM", "clip"),
         ("ai.onnx", "Squeeze", "axes"),
+        ("ai.onnx", "Scatter", "axis"),  # deprecated
         ("com.microsoft", "QuickGelu", "alpha"),
         ("paddle", "cumsum", "axis"),
     ],

@@ -157,6 +157,17 @@ def test_changing_only_weights_or_wiring_is_firing(function, tmp_path):
     assert "fired on only 1 of 1" in result.gaps()[0]
 
 
+def test_a_lost_subgraph_is_named_as_the_item_at_fault(tmp_path):
+    def drops_a_branch(model):
+        del model.graph.node[0].attribute[1:]
+
+    branches = "then_branch = a () => (float[4] p) { p = Neg(x) }, "
+    branches += "else_branch = b () => (float[4] q) { q = Abs(x) }"
+    text = f"(bool c, float[4] x) => (float[4] y) {{ y = If<{branches}>(c) }}"
+    [finding] = once(drops_a_branch, text, tmp_path).findings
+    assert (finding.verdict, finding.op) == ("invalid", "If") and finding.item.endswith("_branch")
+
+
 def test_any_tensor_name_works_and_the_issue_is_fit_to_paste(tmp_path):
     text = "(float[1,4] file) => (float[1,4] y) { y = LeakyRelu<alpha = 0.3>(file) }"
     [finding] = once(faulty_passes.ignores_alpha, text, tmp_path).findings

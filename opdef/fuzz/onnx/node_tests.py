@@ -49,8 +49,9 @@ class NodeTest(NamedTuple):
         ]
         weights = [numpy_helper.from_array(one, name) for name, one in data.items() if name not in fed]
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
-        opset = min(op.schemas[-1].since, newest_kernel(op))
-        opsets = {"": 18, self.node.domain: max(opset, 18) if op.domain == ONNX else opset}
+        last = op.schemas[-1]
+        opset = max(min(last.since, newest_kernel(op)), 18 if op.domain == ONNX else 1)
+        opsets = {"": 18, self.node.domain: last.since - 1 if last.deprecated else opset}
         model = helper.make_model_gen_version(
             helper.make_graph([self.node], "graph", inputs, outputs, weights),
             opset_imports=[helper.make_opsetid(*one) for one in opsets.items()],
