@@ -211,8 +211,11 @@ class Harness:
     def _aimed(self, baseline: Baseline, after: Model) -> list[OracleRun]:
         """Runs on values from the regions that the prover leaves open, such as a far bound."""
         self.announce(ORIGINAL, _ORIGINAL_SECONDS)
-        sets = islice(aimed_inputs(baseline.written, after, baseline.first.feeds, self.job.seed), AIMED_SETS)
-        runs = list(filter(None, map(baseline.run, sets)))
+        feeds, held = baseline.first.feeds, baseline.mutant.held
+        # Such an input may be a size or a count, and an extreme one would keep the oracle busy for minutes.
+        sizes = {name: one for name, one in feeds.items() if name in held and one.dtype in ("int32", "int64")}
+        sets = islice(aimed_inputs(baseline.written, after, feeds, self.job.seed), AIMED_SETS)
+        runs = list(filter(None, (baseline.run(one | sizes) for one in sets)))
         self.announce(RESULT, _RESULT_SECONDS)
         return runs
 

@@ -105,7 +105,8 @@ class Mutant:
     def input_like(self, value: Value) -> Value:
         if value.meta.size is None or value.meta.dtype is None:
             raise Rejected(f"the shape of {value.name} is unknown")
-        return self.add_input("z", arbitrary(value.name, sizes(value), value.meta.dtype))
+        data = arbitrary(value.name, sizes(value), value.meta.dtype)
+        return self.add_input("z", data, held=value.name in self.held and data.dtype.kind == "i")
 
     def new_node(self, op: Op) -> Node:
         """A node with no operands yet, at the version that the model has for it."""

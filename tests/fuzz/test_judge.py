@@ -7,6 +7,7 @@ import opdef
 from opdef.fuzz.case import GraphCase, Mode, Seed
 from opdef.fuzz.harness import Harness
 from opdef.fuzz.job import RunSettings
+from opdef.fuzz.oracle import Baseline
 from opdef.fuzz.seeds.harvest import FromFiles
 from opdef.fuzz.stored import Stored
 
@@ -87,6 +88,16 @@ def test_integers_that_overflow_in_a_power_are_not_judged():
     before = model("<int32 k = {2}> { y = Pow(x, k) }", head)
     assert verdict(before, model("{ y = Mul(x, x) }", head)) == "passed"
     assert verdict(before, model("{ y = Add(x, x) }", head)) == "wrong"
+
+
+def test_no_extreme_number_is_aimed_at_an_input_that_may_be_a_size(monkeypatch):
+    fed = set()
+    run = Baseline.run
+    monkeypatch.setattr(Baseline, "run", lambda self, feeds: fed.add(int(feeds["n"])) or run(self, feeds))
+    head = "(int32 n) => (int32 y)"
+    before = model("<int32 top = {50000}> { y = Min(n, top) }", head)
+    assert verdict(before, model("<int32 top = {50000}> { a = Neg(top) y = Max(n, a) }", head)) == "passed"
+    assert len(fed) == 1
 
 
 def test_a_renamed_output_is_invalid():
