@@ -104,6 +104,12 @@ def test_zero_points_and_scales_are_varied(harness):
     assert [one.dtype for one in constants(valid_mutants(harness, start, Edit.SIGNEDNESS), "z")] == ["int8"]
 
 
+def test_scales_are_reshaped_to_fit_a_block_size(harness):
+    steps = (Mutation(Edit.OPSET, 21), Mutation(Edit.SET, 2, "y", "DequantizeLinear", "attrs", "block_size"))
+    [scale] = constants([harness.baseline(given(DEQUANTISE).plus(*steps))], "s")
+    assert scale.shape == (2, 2)
+
+
 def test_tensors_become_empty_strings_bfloat16_and_nan(harness):
     start = given("(float[2,3] x) => (float[3,2] y) { y = Transpose(x) }")
     retyped = {

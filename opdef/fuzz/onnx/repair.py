@@ -1,5 +1,6 @@
 """Which ONNX op needs which repair after a mutation."""
 
+import math
 from collections.abc import Sequence
 
 from opdef.fuzz.mutant import Mutant, operands, sizes
@@ -58,11 +59,14 @@ def _pad(mutant: Mutant, node: Node, shape: Sizes) -> None:
 
 
 def _quantisation(mutant: Mutant, node: Node, shape: Sizes) -> None:
-    """A scale for each index must be as long as its axis, and the zero point like the scale."""
-    if node.attrs.get("block_size") or len(values := operands(node)) < 2:
+    """A scale for each index or block must fit its axis, and the zero point must be like the scale."""
+    if len(values := operands(node)) < 2:
         return
-    if len(now := sizes(values[1])) == 1 and now != (1,):
-        resize(mutant, values[1], (shape[node.attrs.get("axis", 1) % len(shape)],))
+    axis = node.attrs.get("axis", 1) % len(shape)
+    if (block := node.attrs.get("block_size", 0)) > 0:
+        resize(mutant, values[1], (*shape[:axis], math.ceil(shape[axis] / block), *shape[axis + 1 :]))
+    elif len(now := sizes(values[1])) == 1 and now != (1,):
+        resize(mutant, values[1], (shape[axis],))
     for zero in values[2:]:
         resize(mutant, zero, sizes(values[1]))
 
