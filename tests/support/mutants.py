@@ -171,12 +171,16 @@ def input_sets(model, seed):
         }
 
 
+def reference(model):
+    """Some mutants make onnxruntime abort, so it runs in a child process."""
+    is_onnx = model.dialect == "onnx"
+    return find_engine(model.dialect, "onnxruntime" if is_onnx else "opdef", threads=1, isolated=is_onnx)
+
+
 def loses_a_captured_cast(model, feeds):
     """onnxruntime removes a pair of casts even if a nested graph reads its result, and then fails."""
     try:
-        find_engine(model.dialect, "onnxruntime" if model.dialect == "onnx" else "opdef").load(model).run(
-            feeds
-        )
+        reference(model).load(model).run(feeds)
     except OpdefError as error:
         lost = str(error).rpartition("Missing Input: ")[2].strip()
         return any(node.type == "Cast" and node.output_values[0].name == lost for node in model.graph.walk())
@@ -186,9 +190,7 @@ def loses_a_captured_cast(model, feeds):
 def results(model, inputs, values=()):
     """The outputs and named values for each set of inputs; None for a set that the model refuses."""
     try:
-        session = find_engine(
-            model.dialect, "onnxruntime" if model.dialect == "onnx" else "opdef", threads=1
-        ).load(model, values=values)
+        session = reference(model).load(model, values=values)
     except OpdefError:
         return [None] * len(inputs)
     found = []
