@@ -35,6 +35,7 @@ NOISE_FACTOR = 8
 MAX_NOISE = 0.05
 # A larger weight is left alone, to save memory: the smaller ones around it give noise enough.
 MAX_NUDGED_ELEMENTS = 1 << 20
+MAX_EXACT = 256  # every float format holds the whole numbers up to this
 
 _ARITHMETIC: tuple[Trait, ...] = ("elementwise", "reduction", "convolution", "product", "normalization")
 
@@ -73,7 +74,10 @@ def weigh(
         )
         return max(parts, key=lambda part: part.outcome)
     expected, actual = np.asarray(expected), np.asarray(actual)
-    slack = _slack(expected, [np.asarray(other) for other in others if other is not None])
+    arrays = [np.asarray(other) for other in others if other is not None]
+    if arrays and all(other.shape != expected.shape for other in arrays):
+        return Weighed(Outcome.NOISY, plain)  # rounding changes even its shape
+    slack = _slack(expected, arrays)
     left = compare(expected, actual, slack, tolerance, finite_only=finite_only)
     if expected.dtype.name not in TOLERANCE:
         return Weighed(Outcome.NOISY, plain) if left.ok else Weighed(Outcome.DIFFERENT, left)
@@ -136,7 +140,7 @@ def nudged(
         for graph in copy.graph.graphs():
             for value in [one for one in graph.weights if _is_small_float(one)]:
                 # Each user gets a copy of its own, or adding and subtracting an offset would show no noise.
-                for user in [user for user in value.users if _rounds(user, value)]:
+                for user in [user for user in value.users if _rounds(user, value) and not _is_exact(user)]:
                     count += 1
                     weight = Weight(partial(_moved, value.const, step, (seed, 1, count)))
                     if len(value.users) == 1:
@@ -172,6 +176,41 @@ def _rounds(user: Node, value: Value) -> bool:
         elif operand is node.input_values[0] or operand.meta.size is None or operand.meta.size > 8:
             return True
     return False
+
+
+def _is_exact(node: Node) -> bool:
+    """Whether it only combines whole numbers, as `1 - mask` does.
+
+    A nudge there is no rounding error: a cast to bool would turn it into another mask.
+    """
+    if not node.has("elementwise") or node.has("divisor"):
+        return False
+    pending, seen = list(node.input_values), set(node.input_values)
+    for value in pending:
+        source, dtype = value.producer, value.meta.dtype
+        if dtype is not None and dtype.kind in "biu":
+            continue
+        if value.is_const:
+            if not _is_small_float(value) or not _are_whole(value.const):
+                return False
+        elif source is None or source.blocks or not _makes_no_new_numbers(source):
+            return False
+        else:
+            further = [one for one in source.input_values if one not in seen]
+            seen.update(further)
+            pending += further
+    return True
+
+
+def _are_whole(array: Array) -> bool:
+    wide = widened(array)
+    return bool(np.all((wide == np.round(wide)) & (np.abs(wide) <= MAX_EXACT)))
+
+
+def _makes_no_new_numbers(node: Node) -> bool:
+    """It moves or casts its operands, or fills a shape with one number."""
+    is_fill = all(one.meta.dtype is not None and one.meta.dtype.kind == "i" for one in node.input_values)
+    return node.has("layout", "cast", "copy") or (is_fill and not node.has("dequantize", *_ARITHMETIC))
 
 
 def _rewire(user: Node, old: Value, new: Value) -> None:

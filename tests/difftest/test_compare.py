@@ -93,3 +93,25 @@ def test_noise_excuses_only_what_rounding_explains(before, after, outcome):
     inputs = {"x": np.float32([3, *np.random.default_rng(0).uniform(1, 5, 399)])}
     others = [opdef.run(*one)["y"] for one in nudged(before, inputs)]
     assert weigh(opdef.run(before, inputs)["y"], opdef.run(after, inputs)["y"], others).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    "mask",
+    ["m = Cast<to = 1>(given)", "s = Shape(given) m = ConstantOfShape<value = float[1] {1}>(s)"],
+)
+def test_a_nudge_leaves_a_mask_as_it_is(mask):
+    """Transformers invert a mask in floats, and then cast it to bool."""
+    masked = model(
+        "(float[4] x, int64[4] given) => (float[4] y) <float one = {1}, float low = {-9}, float k = {0.3}>"
+        f"{{ {mask} d = Sub(one, m) b = Cast<to = 9>(d) z = Mul(x, k) y = Where(b, low, z) }}"
+    )
+    infer_model(masked)
+    inputs = {"x": np.float32([1, 2, 3, 4]), "given": np.ones(4, np.int64)}
+    others = np.array([opdef.run(*one)["y"] for one in nudged(masked, inputs)])
+    assert np.allclose(others, 0.3 * inputs["x"], 1e-5) and np.ptp(others, axis=0).any()
+
+
+def test_values_say_nothing_where_rounding_always_changes_the_shape():
+    ones, longer = np.ones(4, np.float32), np.ones(5, np.float32)
+    assert weigh(ones, 2 * ones, [longer, longer]).outcome is Outcome.NOISY
+    assert weigh(ones, 2 * ones, [longer, ones]).outcome is Outcome.DIFFERENT
