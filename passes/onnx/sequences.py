@@ -72,6 +72,8 @@ def split_without_sequence(m: Match, new: Builder) -> Value:
     x = view.input("input")
     (axis,) = positive_axes([view.attr("axis")], x.meta.rank)
     if not view.has("split") and not view.attr("keepdims"):
+        if x.meta.dtype is None or x.meta.dtype.kind == "O":
+            raise Refuse("it may hold strings, and onnxruntime's Gather copies only the first of each row")
         return new.op("Gather", {"data": x, "indices": new.const(position, "int64")}, {"axis": axis})
     if (lengths := _lengths(m, axis)) is None:
         step = view.attr("split") if view.has("split") else 1

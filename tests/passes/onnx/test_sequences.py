@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import opdef
 from support.onnx_rewrites import Optimised, graph
 
 
@@ -36,3 +38,9 @@ def test_a_sequence_that_is_also_read_at_a_run_time_position_stays():
 def test_a_sequence_that_is_built_and_then_read_goes(use, ops):
     body = f"e = Exp(x) a = SequenceEmpty() b = SequenceInsert(a, x) c = SequenceInsert(b, e) y = {use}"
     assert Optimised(graph("float[2,3] x", body, last=-1)).ops == ops
+
+
+def test_a_row_of_strings_stays_whole():
+    body = "s = SplitToSequence<keepdims = 0>(x) y = SequenceAt(s, second)"
+    result = opdef.optimize(graph("string[2,2] x", body, second=1), verify=False).model
+    assert opdef.run(result, {"x": np.array([["a", "b"], ["c", "d"]])})["y"].tolist() == ["c", "d"]
