@@ -15,7 +15,7 @@ from opdef.equivalence.results import Compared, Status, Verification
 from opdef.equivalence.runners import Runner
 from opdef.equivalence.trials import Tester, Trial, TrialInputs
 from opdef.equivalence.walks import named_outputs
-from opdef.errors import OpdefError, UnsupportedError
+from opdef.errors import MissingDependencyError, OpdefError, UnsupportedError
 from opdef.graph import MetaTensor, Value
 from opdef.registry.text import first_few
 from opdef.runtime.errors import Aborted
@@ -82,6 +82,8 @@ class Job:
         try:
             self.first.open()
         except OpdefError as error:
+            if isinstance(error, MissingDependencyError) and self.first.engine.provider:
+                raise  # whoever names a provider wants a run on it
             self.refusal = error
             return False
         return True

@@ -237,7 +237,8 @@ class RegionSearch:
         for test in self.tests:
             if test.status == "untestable":
                 unproved = f"{test.described()} is unproved ({test.region.reason})"
-                return f"{unproved} and could not be tested: {test.finding}"
+                also = reach if job.like is None and reach != test.finding else ""
+                return f"{unproved} and could not be tested: {_joined(test.finding, also)}"
         return ""
 
     def _not_run(self) -> str:

@@ -197,3 +197,14 @@ def test_a_pass_of_paddle_that_needs_no_onednn_is_blamed_without_it():
     path = SHARED / "paddle/traps/conv_nchw_bn_nhwc.legacy"
     result = opdef.verify(path, path, engine_passes=True)
     assert (result.engine_pass, "with cpu" in result.reason) == ("conv_bn_fuse_pass", True)
+
+
+def test_a_provider_that_cannot_start_fails_a_proved_pair(monkeypatch):
+    import onnxruntime
+
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        pytest.skip("this onnxruntime has the provider")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    same = model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    with pytest.raises(opdef.OpdefError, match="could not start CUDAExecutionProvider"):
+        opdef.verify(same, same, provider="cuda")
