@@ -39,7 +39,8 @@ class Needs(NamedTuple):
 
 def needs_of(value: Value, relations: Relations) -> Needs:
     sizes, meta = relations.sizes, relations.declared[value].meta
-    limits, categories, constants = [], [], []
+    limits, categories = [], []
+    constants: list[Any] = []
     is_divisor = is_axis = is_setting = is_flag = False
     is_short = meta.size is not None and meta.size <= 8 and (meta.rank or 0) <= 1
     for node, current, factor, offset, unchanged in _readers(value, sizes):

@@ -191,7 +191,7 @@ def _is_exact(node: Node) -> bool:
         if dtype is not None and dtype.kind in "biu":
             continue
         if value.is_const:
-            if not _is_small_float(value) or not _are_whole(value.const):
+            if not _holds_whole_numbers(value):
                 return False
         elif source is None or source.blocks or not _makes_no_new_numbers(source):
             return False
@@ -202,7 +202,9 @@ def _is_exact(node: Node) -> bool:
     return True
 
 
-def _are_whole(array: Array) -> bool:
+def _holds_whole_numbers(value: Value) -> bool:
+    if not _is_small_float(value) or (array := value.const) is None:
+        return False
     wide = widened(array)
     return bool(np.all((wide == np.round(wide)) & (np.abs(wide) <= MAX_EXACT)))
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -199,7 +200,7 @@ def _variable(value: Value, dims: tuple[Size, ...]) -> Symbolic:
     return _with_elements(known, lambda at, *ends: symbol((value.name, "element", at), *ends))
 
 
-def _settled(call: Call, result: Symbolic, dtype: np.dtype | None) -> Symbolic:
+def _settled(call: Call, result: Symbolic, dtype: np.dtype[Any] | None) -> Symbolic:
     """A rule's result with its dtype, with contents that fit that dtype, and with no runaway polynomial."""
     shape = result.shape and tuple([dim if _is_modest(dim) else call.fresh() for dim in result.shape])
     count, ends = _count(shape), _range(dtype)
@@ -233,7 +234,7 @@ def _count(shape: Sequence[Size] | None) -> int | None:
     return count if isinstance(count, int) and count <= MAX_ELEMENTS else None
 
 
-def _range(dtype: np.dtype | None) -> tuple[int, int] | None:
+def _range(dtype: np.dtype[Any] | None) -> tuple[int, int] | None:
     if dtype is None or dtype.kind not in "biu":
         return None
     bits = 8 * dtype.itemsize

@@ -12,6 +12,7 @@ from opdef.equivalence.proof.elementwise import add, cast, div, mul, pointwise, 
 from opdef.equivalence.proof.layout import broadcast_shapes, broadcast_to, reshaped
 from opdef.equivalence.proof.terms import Shape, Tensor, count, is_float
 from opdef.equivalence.proof.views import Run
+from opdef.graph.meta import Array
 from opdef.infermeta.polynomial import Size
 from opdef.infermeta.symbolic import padded
 
@@ -76,7 +77,7 @@ def shifted(b: Builder, x: Tensor, bias: float) -> Tensor:
     return _by(b, "add", x, np.array(bias, np.float64))
 
 
-def _by(b: Builder, op: str, x: Tensor, exact: np.ndarray, *, rounded: bool = False) -> Tensor:
+def _by(b: Builder, op: str, x: Tensor, exact: Array, *, rounded: bool = False) -> Tensor:
     check(is_float(x.dtype))
     near = exact.astype(x.dtype)
     operand = b.terms.constant(near if (near == exact).all() or x.is_const else exact)

@@ -126,7 +126,7 @@ class Reals(Forms):
         if core.size > affine.MAX_ELEMENTS or views.source_order(view, core.size) is None:
             return None
         given = core.astype(np.float64).ravel()
-        values = {"sub": np.negative, "div": np.reciprocal}.get(op, np.positive)(given)
+        values = -given if op == "sub" else np.reciprocal(given) if op == "div" else given
         if not (np.isfinite(given).all() and np.isfinite(values).all()):
             return None
         # A divisor as the file gives it matches its own rounded reciprocal, and no other number.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opdef.graph.meta import Array
 from opdef.infermeta import size_rules as shared
 from opdef.infermeta.arithmetic import (
     at_most,
@@ -197,7 +198,7 @@ def pad(
             call.demand("at most", maximum(before, after), dims[axis] - 1, x.size)
         dims[axis] = call.length(dims[axis] + before + after)
 
-    def widen(array: np.ndarray) -> np.ndarray:
+    def widen(array: Array) -> Array:
         before, after = numbers_in(widths)[:2]
         if array.ndim != 1 or min(before, after) < 0 or attr(call, "mode", "constant") != "constant":
             raise Unknown
