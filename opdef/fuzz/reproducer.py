@@ -100,6 +100,9 @@ def files(
             prelude=target.prelude,
             optimise=optimise,
             outputs=outputs,
+            has_ml_outputs=any(
+                one.dtype.type.__module__ == "ml_dtypes" for one in baseline.first.outputs.values()
+            ),
             position=outputs.index(evidence.output or outputs[0]),
             randomness_lost=trial.symptom is Symptom.RANDOMNESS_LOST,
             at=evidence.at,

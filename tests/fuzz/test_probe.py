@@ -256,3 +256,13 @@ def test_another_file_is_refused(text, message, tmp_path):
     (tmp_path / "findings.json").write_text(text)
     with pytest.raises(InputError, match=message):
         read_findings(tmp_path)
+
+
+def test_a_script_reads_a_bfloat16_output(tmp_path):
+    header = '<ir_version: 8, opset_import: ["" : 18]> g (float[4] x) => (bfloat16[4] y)'
+    onnx.save(onnx.parser.parse_model(f"{header} {{ n = Neg(x) y = Cast<to = 16>(n) }}"), tmp_path / "g.onnx")
+    (tmp_path / "wrong.py").write_text("def wrong(model):\n    model.graph.node[0].op_type = 'Abs'\n")
+    options = {"graphs": [tmp_path / "g.onnx"], "builtin_graphs": False, "cases": 1, "workers": 1}
+    [finding] = probe(f"{tmp_path / 'wrong.py'}:wrong", tmp_path / "out", **options).findings
+    done = subprocess.run([sys.executable, finding.script], capture_output=True, text=True)
+    assert "The original runs." in done.stdout and "Wrong: the output is off by" in done.stderr

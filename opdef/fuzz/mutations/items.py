@@ -171,7 +171,7 @@ def _add_input(site: Site, value: Any) -> None:
         data = np.array(value if np.dtype(dtype).kind not in "iu" else int(abs(value) * 4)).astype(dtype)
     else:
         integers = adapter.index_dtype if adapter.index_dtype in allowed or not allowed else allowed[0]
-        data = np.array(value, bool if isinstance(value, bool) else integers)
+        data = np.array(value).astype(bool if isinstance(value, bool) else integers)  # a huge one wraps
     if site.item.variadic and adapter.number_shape:
         parts = [
             site.mutant.add_const(site.name.lower(), np.array([part])) for part in data.flat[:MAX_SETTING]

@@ -31,6 +31,7 @@ _DTYPES = ("float32", "uint8", "int8", "int64", "int32", "bool", "float64", "flo
 _NUMBERS = (0.5, 1.0, 2.0, 1e-5, 1e-9, 0.0, -1.0)
 _USUAL_OPTIONS = 10
 _SCALE = re.compile(r"(^|_)scales?$", re.IGNORECASE)
+_POSITIONS = re.compile(r"(index|indices|ids)$", re.IGNORECASE)
 _ZERO_POINT = re.compile(r"zero_?points?$|_zp$", re.IGNORECASE)
 _ACTIVATIONS = re.compile("(key|value|skip|residual)$", re.IGNORECASE)
 _FLAGS = re.compile("^cond", re.IGNORECASE)
@@ -272,8 +273,12 @@ class Drawing:
             yield _Candidate(number, dtype, data=3)
         is_setting = dtype in ("int32", "int64") and not node.has("elementwise")
         if is_setting and (node.inputs or holds_integers(item)):
-            yield from (_Candidate((len(one),), dtype, data=one) for one in (*lists, *_integer_lists(shape)))
-            yield from (_Candidate(number, dtype, data=one) for one in (*numbers, 1, 0, 2, -1))
+            # Some kernels read whatever memory lies at a position that is out of range.
+            is_position = _POSITIONS.search(item.name)
+            lists += [(0,), (1, 0)] if is_position else _integer_lists(shape)
+            numbers += [1, 0] if is_position else [1, 0, 2, -1]
+            yield from (_Candidate((len(one),), dtype, data=one) for one in lists)
+            yield from (_Candidate(number, dtype, data=one) for one in numbers)
             for fed in (False, True):
                 yield from (_Candidate(shape[:n], dtype, fed, (1, 0, 1)) for n in range(len(shape), 0, -1))
                 yield _Candidate((*shape[:-1], 1), dtype, fed, (1, 0, 1))
