@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from opdef.cli.common import CLEAN, FINDINGS, PATH, chatter, format_option, say, say_json
 from opdef.cli.layers import layer_options
-from opdef.errors import OpdefError
-
-if TYPE_CHECKING:
-    from opdef.graph import Model, Node
-    from opdef.graph.conformance import Violation
 
 
 @click.command()
@@ -31,6 +25,7 @@ def check(model: Path, format_: str) -> None:
       opdef check model.onnx
     """
     from opdef.graph import load
+    from opdef.graph.conformance import model_faults
     from opdef.registry.text import counted
 
     loaded = load(model)
@@ -42,7 +37,7 @@ def check(model: Path, format_: str) -> None:
             "op": node.type,
             **violation._asdict(),
         }
-        for node, violation in _faults(loaded)
+        for node, violation in model_faults(loaded)
     ]
     if format_ == "json":
         say_json({"findings": findings})
@@ -57,14 +52,3 @@ def check(model: Path, format_: str) -> None:
             say(f"{model}: error[{rule}] {op} {nodes[0]!r}{others}: {message}")
     chatter(f"{counted(sum(1 for _ in loaded.all_nodes()), 'node')}: {counted(len(findings), 'error')}")
     click.get_current_context().exit(FINDINGS if findings else CLEAN)
-
-
-def _faults(model: Model) -> list[tuple[Node, Violation]]:
-    from opdef.graph.conformance import model_violations
-    from opdef.graph.dialect import dialect_of
-
-    dialect = dialect_of(model)
-    # Inference may stop at an ill-formed node. The types that it has found by then still help.
-    with suppress(OpdefError):
-        dialect.infer_model(model)
-    return [*model_violations(model), *dialect.file_faults(model)]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,7 @@ from opdef.equivalence.side import Side
 from opdef.equivalence.unproved import RegionSearch
 from opdef.errors import InputError, UnsupportedError
 from opdef.graph import Model
-from opdef.graph.conformance import model_violations
+from opdef.graph.conformance import model_faults
 from opdef.graph.dialect import dialect_of
 from opdef.infermeta.size_names import contradicted, forget
 from opdef.runtime.arrays import write_arrays
@@ -158,22 +157,27 @@ def _prove_or_test(job: Job) -> Verification:
             "identical", regions=(Region(*nodes, (), (), "limit", "they are of different dialects"),)
         )
     found = confirmed(job, proof) if proof.proved else RegionSearch(job, proof).run()
-    if found.ok and not found.input_sets and (fault := _new_violation(before.declared, after.declared)):
-        return job.differ(f"only the second is ill-formed: {fault}")
+    if found.ok and (fault := _new_violation(before.declared, after.declared)):
+        if not found.input_sets:  # no engine has judged the second, so the OpDefs do
+            return job.differ(f"only the second is ill-formed: {fault}")
+        found.notes.append(f"only the second is ill-formed, so another engine may refuse it: {fault}")
+    if found.ok and after.declared.was_unsorted and not before.declared.was_unsorted:
+        found.notes.append("only the second has nodes out of order, so another engine may refuse it")
     if found.status == "differ" and found.tensor and differ_in_precision(before.inferred, after.inferred):
         return _with_table(job, found)
     return found
 
 
 def _new_violation(before: Model, after: Model) -> str | None:
-    """Where no engine takes either model, the OpDefs must judge whether the second is still well-formed."""
+    """A kind of fault that `opdef check` would report of the second model alone."""
 
     def faults(model: Model) -> dict[Any, str]:
-        found = chain(model_violations(model), dialect_of(model).file_faults(model))
-        return {(one.rule, one.item): one.message for _, one in found}
+        found = model_faults(model.copy())
+        return {(one.rule, one.item): f"{node.type} {node.label!r}: {one.message}" for node, one in found}
 
-    olds = faults(before)
-    return next((message for key, message in faults(after).items() if key not in olds), None)
+    news = faults(after)
+    olds = faults(before) if news else {}
+    return next((message for key, message in news.items() if key not in olds), None)
 
 
 def _with_table(job: Job, found: Verification) -> Verification:

@@ -2,11 +2,13 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdef.errors import OpdefError
 from opdef.graph.dialect import dialect_of, dialect_of_domain
 from opdef.graph.ir import Model, Node
 from opdef.registry import Item, Kind, Legal, Op, Schema, current_registry
@@ -51,6 +53,15 @@ def model_violations(model: Model) -> Iterator[tuple[Node, Violation]]:
             unknown[name] = [] if dialect.engine_has(node) else violations(node)
         found = unknown.get(name, []) if node.op is None else violations(node)
         yield from ((node, violation) for violation in found)
+
+
+def model_faults(model: Model) -> list[tuple[Node, Violation]]:
+    """Its violations, and what else would stop its file from loading. This infers its types in place."""
+    dialect = dialect_of(model)
+    # Inference may stop at an ill-formed node. The types that it has found by then still help.
+    with suppress(OpdefError):
+        dialect.infer_model(model)
+    return [*model_violations(model), *dialect.file_faults(model)]
 
 
 def is_random(node: Node) -> bool:

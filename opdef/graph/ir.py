@@ -318,6 +318,8 @@ class Model:
     functions: dict[tuple[str, str, str], Model] = field(default_factory=dict)
     # For such a body: the attributes that a call may leave out.
     default_attrs: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the reader had to put the nodes in running order. A copy no longer stands for that file.
+    was_unsorted: bool = field(default=False, init=False)
 
     @property
     def dialect(self) -> str:

@@ -327,3 +327,24 @@ def test_a_changed_slope_deep_in_a_real_model_is_found(folder, tmp_path):
     last.attrs["slope"] *= 0.9
     result = opdef.verify(before, opdef.load(opdef.save(after, tmp_path)))
     assert (result.status, result.tensor) == ("differ", last.output_values[0].name)
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        ("<int64[1] s = {6}> { y = Reshape(t, s) t = Relu(x) }", "out of order"),
+        ("{ s = Constant<value = int64[1] {6}>() t = Relu(x) y = Reshape(t, s) }", "Constant 's'"),
+    ],
+)
+def test_a_breach_of_the_standard_that_the_engine_puts_up_with_is_noted(after, cause):
+    head = '<ir_version: 4, opset_import: ["": 7]> g (float[2, 3] x) => (float[6] y) '
+    sound = onnx.parser.parse_model(head + "<int64[1] s = {6}> { t = Relu(x) y = Reshape(t, s) }")
+    broken = onnx.parser.parse_model(head + after)
+    onnx.checker.check_model(sound, full_check=True)
+    with pytest.raises((onnx.checker.ValidationError, onnx.shape_inference.InferenceError)):
+        onnx.checker.check_model(broken, full_check=True)
+
+    (note,) = opdef.verify(sound, broken).notes
+    assert cause in note
+    assert not opdef.verify(broken, sound).notes
+    assert not opdef.verify(broken, broken).notes

@@ -91,20 +91,22 @@ def build_model(proto: ModelProto, path: Path | None, tickets: Tickets[Any]) -> 
     versions = {ir_domain(opset.domain): opset.version for opset in proto.opset_import}
     if not versions:
         raise InputError("it imports no opset; the file may be truncated")
-    files = DataFiles(path)
+    files, was_unsorted = DataFiles(path), False
     try:
         graph = _Reader(versions, files, tickets).root(proto)
     except _UndefinedValueError:
         # The standard wants nodes in order, but onnxruntime does not, so such files exist.
         sort_nodes(proto.graph)
-        graph = _Reader(versions, files, tickets).root(proto)
+        graph, was_unsorted = _Reader(versions, files, tickets).root(proto), True
     outputs = [info.name for info in proto.graph.output]
     functions, keys = {}, set(map(function_key, proto.functions))
     for function in proto.functions:
         # One that is ill-formed may never be called. It is written back as it is.
         with suppress(InputError):
             functions[function_key(function)] = read_function(function, keys)
-    return OnnxModel(graph, "onnx", outputs, versions, path, proto, files.paths, functions)
+    model = OnnxModel(graph, "onnx", outputs, versions, path, proto, files.paths, functions)
+    model.was_unsorted = was_unsorted or any(body.was_unsorted for body in functions.values())
+    return model
 
 
 def function_key(function: FunctionProto) -> tuple[str, str, str]:
@@ -132,7 +134,9 @@ def read_function(function: FunctionProto, others: Container[tuple[str, str, str
         return read()
     except _UndefinedValueError:
         sort_nodes(body)
-        return read()
+        model = read()
+        model.was_unsorted = True
+        return model
 
 
 class _OpenScope(dict[str, Value]):
