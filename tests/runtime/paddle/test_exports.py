@@ -14,12 +14,14 @@ X = np.random.default_rng(0).standard_normal((3, 2, 4), np.float32)
 
 class Lists(paddle.nn.Layer):
     def forward(self, x):
-        rows = []
-        for i in range(paddle.shape(x)[0]):
+        # With a `for` loop here, the exporter of Paddle 3.3 reads freed memory and sometimes crashes.
+        rows, i = [], paddle.zeros([], "int64")
+        while i < paddle.shape(x)[0]:
             rows.append(x[i] * 2)
             rows.append(x[i] + 1)
             rows.append(x[i])
             rows.pop()
+            i = i + 1
         return paddle.stack(rows, 1), paddle.concat(rows), rows[1]
 
 
