@@ -1,7 +1,9 @@
 """The seeds, and the mutations made of them."""
 
+import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 import opdef
 from opdef.fuzz.adapter import adapter_for
@@ -13,6 +15,7 @@ from opdef.fuzz.seeds.harvest import FromFiles
 from opdef.fuzz.seeds.search import FromRegistry
 from opdef.fuzz.stored import Stored
 from opdef.runtime.engine import find_engine
+from support.onnx_models import in_onnxruntime
 
 ONNX = Mode("onnx")
 
@@ -150,3 +153,22 @@ def test_an_op_gets_seeds_that_spell_out_its_attributes(harness, domain, op, att
     seeds = harness.discover(Discover(FromRegistry(domain, op), (mode,)), ())
     nodes = [node for seed in seeds for node in harness.baseline(GraphCase(seed, mode)).model.graph]
     assert any(node.type == op and attribute in node.attrs for node in nodes)
+
+
+@pytest.mark.parametrize(
+    ("op", "attribute"), [("ReduceMax", "noop_with_empty_axes"), ("TopK", "axis"), ("DeformConv", "strides")]
+)
+def test_losing_an_attribute_changes_the_result_of_some_seed(harness, op, attribute):
+    def shows(seed):
+        baseline = harness.baseline(GraphCase(seed, ONNX))
+        model = baseline.stored.proto()
+        for node in model.graph.node:
+            for lost in [one for one in node.attribute if one.name == attribute]:
+                node.attribute.remove(lost)
+        try:
+            found = in_onnxruntime(model, baseline.first.feeds)
+        except (Fail, InvalidArgument):
+            return True
+        return not all(map(np.array_equal, found, baseline.first.outputs.values()))
+
+    assert any(map(shows, harness.discover(Discover(FromRegistry("ai.onnx", op), (ONNX,)), ())))

@@ -36,6 +36,35 @@ def _convolution(mutant: Mutant, node: Node, shape: Sizes) -> None:
                 resize(mutant, bias, (filters,))
 
 
+def _deformable(mutant: Mutant, node: Node, shape: Sizes) -> None:
+    """The offsets and the mask hold numbers for each tap of the filter, at each position of the result."""
+    _windows(mutant, node, shape)
+    axes, [weight], get = len(shape) - 2, node.inputs["W"], node.attrs.get
+    if axes < 1 or len(sizes(weight)) < 3 or get("group", 1) < 1 or min(get("strides") or [1]) < 1:
+        return
+    kernel = get("kernel_shape") or stretched(sizes(weight)[2:], axes)
+    filters = math.ceil(sizes(weight)[0] / get("group", 1)) * get("group", 1)
+    pads, strides, dilations = (
+        get("pads") or [0] * 2 * axes,
+        get("strides") or [1] * axes,
+        get("dilations") or [1] * axes,
+    )
+    positions = [
+        (shape[2 + at] + pads[at] + pads[axes + at] - dilations[at] * (kernel[at] - 1) - 1) // strides[at] + 1
+        for at in range(axes)
+    ]
+    taps = get("offset_group", 1) * math.prod(kernel)
+    fitting = {
+        "W": (filters, shape[1] // get("group", 1), *kernel),
+        "B": (filters,),
+        "offset": (shape[0], taps * axes, *positions),
+        "mask": (shape[0], taps, *positions),
+    }
+    for slot, values in node.inputs.items():
+        if slot in fitting:
+            resize(mutant, values[0], fitting[slot])
+
+
 def _per_channel(mutant: Mutant, node: Node, shape: Sizes) -> None:
     for value in operands(node)[1:]:
         resize(mutant, value, shape[1:2] or shape)
@@ -73,6 +102,7 @@ def _quantisation(mutant: Mutant, node: Node, shape: Sizes) -> None:
 
 _BY_REPAIR: dict[Repair, str] = {
     _convolution: "Conv ConvTranspose ConvInteger QLinearConv FusedConv",
+    _deformable: "DeformConv",
     _windows: "MaxPool AveragePool LpPool",
     _per_channel: "BatchNormalization InstanceNormalization",
     _product: "MatMul Gemm",

@@ -175,8 +175,8 @@ def _shrunk(region: Mutant, scout: Scout, has: Callable[[Callable[[], Mutant]], 
         for change in _size_changes(region):
             if (key := tuple(change.items())) not in failed:
                 smaller = scout.valid(partial(_resized, region, change))
-                if smaller and has(partial(Mutant.copy, smaller)):
-                    region = smaller
+                if smaller and has(smaller.mutant.copy):
+                    region = smaller.mutant
                     break
                 failed.add(key)
         else:

@@ -45,10 +45,10 @@ class Scout:
         self.oracle_runs += 1
         return Baseline(mutant, self.mode.format)
 
-    def valid(self, make: Callable[[], Mutant]) -> Mutant | None:
-        """The graph, if it can be made and runs on the oracle."""
+    def valid(self, make: Callable[[], Mutant]) -> Baseline | None:
+        """The graph with its outputs, if it can be made and runs on the oracle."""
         try:
-            return self.baseline(make()).mutant
+            return self.baseline(make())
         except OpdefError:
             return None
 

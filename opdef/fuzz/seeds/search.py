@@ -12,17 +12,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from opdef.difftest.compare import compare
 from opdef.errors import OpdefError
 from opdef.fuzz.adapter import Adapter
 from opdef.fuzz.case import Edit, Mutation, Seed, by_place
 from opdef.fuzz.mutant import Mutant, operands, schema_of
 from opdef.fuzz.mutations import mutated, mutations
+from opdef.fuzz.oracle import Baseline
 from opdef.fuzz.seeds import Written
 from opdef.fuzz.seeds.drawing import Choice, Drawing, Template
 from opdef.fuzz.seeds.scout import Scout, Source, grown
 from opdef.fuzz.seeds.sketch import op_types
 from opdef.fuzz.targets.base import Target
 from opdef.graph import Node
+from opdef.graph.conformance import is_random
 from opdef.registry import Op, current_registry
 from opdef.rewrite import OpCompat
 
@@ -156,6 +159,13 @@ class FromGuards(Source):
             )
 
 
+class _Shown(NamedTuple):
+    """The attributes of an op in its seeds so far."""
+
+    written: set[str]  # set to something that a pass could lose
+    telling: set[str]  # and without it, some seed gives another result or none
+
+
 @dataclass(frozen=True)
 class FromRegistry(Source):
     """The source of seeds for one op, and with `choices` or an `example` the recipe of one."""
@@ -189,34 +199,32 @@ class FromRegistry(Source):
             Seed(f"{name} example {one}", replace(self, example=one))
             for one in scout.adapter.examples(self._op)
         ]
-        valid = {
-            seed: graph
-            for seed in seeds
-            if (graph := scout.valid(partial(grown, seed, scout.mode, scout.target)))
-        }
+        valid = {seed: run for seed in seeds if (run := _run(scout, seed))}
         if not valid and (found := self._drawn(scout, name) or self._written(scout)):
-            valid = {found: grown(found, scout.mode, scout.target)}
+            valid = {found: run} if (run := _run(scout, found)) else {}
         if not valid:
             return
         yield from valid
-        seed, mutant = next(iter(valid.items()))
-        for twice in [one for one in mutations(mutant, [Edit.TWICE]) if one.op == self.type][:1]:
-            if scout.valid(partial(mutated, mutant, twice)):
+        seed, first = next(iter(valid.items()))
+        for twice in [one for one in mutations(first.mutant, [Edit.TWICE]) if one.op == self.type][:1]:
+            if scout.valid(partial(mutated, first.mutant, twice)):
                 yield Seed(f"{name} twice", seed.recipe, (*seed.mutations, twice))
-        shown = {attribute for graph in valid.values() for attribute in self._attributes(graph)}
-        for start in ((), *((one,) for one in reversed(list(mutations(mutant, [Edit.OPSET]))))):
-            if steps := self._completed(scout, mutant, start, shown):
+        shown = _Shown(set(), set())
+        for graph in valid.values():
+            self._note(scout, graph, shown)
+        for start in ((), *((one,) for one in reversed(list(mutations(first.mutant, [Edit.OPSET]))))):
+            if steps := self._completed(scout, first, start, shown):
                 yield Seed(
                     f"{name} with all attributes{''.join(f' at opset {one.value}' for one in start)}",
                     seed.recipe,
                     seed.mutations + steps,
                 )
         # An example may be too small for a stride or a group, where a drawn graph has room.
-        schema = next(schema_of(node) for node in mutant.model.graph if node.type == self.type)
-        lacking = set(schema.names("attrs") if schema else ()) - shown
+        schema = schema_of(self._node(first.mutant))
+        lacking = set(schema.names("attrs") if schema else ()) - shown.telling
         if lacking and seed in seeds and (drawn := self._drawn(scout, name)):
-            steps = self._completed(scout, grown(drawn, scout.mode, scout.target), (), shown)
-            if steps:
+            run = _run(scout, drawn)
+            if run and (steps := self._completed(scout, run, (), shown)):
                 yield Seed(f"{name} with other attributes", drawn.recipe, steps)
 
     def _drawn(self, scout: Scout, name: str) -> Seed | None:
@@ -238,35 +246,65 @@ class FromRegistry(Source):
         return None
 
     def _completed(
-        self, scout: Scout, mutant: Mutant, steps: tuple[Mutation, ...], shown: set[str]
+        self, scout: Scout, run: Baseline, steps: tuple[Mutation, ...], shown: _Shown
     ) -> tuple[Mutation, ...]:
-        """The steps, and more that set each attribute not yet `shown`; none if no attribute is gained."""
+        """The steps, and more that set each attribute not yet telling; none if no attribute is gained."""
         for step in steps:
             schema = self._op.schema(step.value)
-            is_news = schema is not None and not shown.issuperset(schema.names("attrs"))
-            if not is_news or (changed := scout.valid(partial(mutated, mutant, step))) is None:
+            is_news = schema is not None and not shown.telling.issuperset(schema.names("attrs"))
+            if not is_news or (changed := scout.valid(partial(mutated, run.mutant, step))) is None:
                 return ()
-            mutant = changed
-        for group in by_place(mutations(mutant, [Edit.SET])):
-            if group[0].op == self.type and group[0].item not in shown | self._attributes(mutant):
-                node = next(node for node in mutant.model.graph if node.type == self.type)
-                # A neutral value is the last resort: it at least makes the target fire.
-                values = sorted(group[:VALUES_TRIED], key=lambda one: _is_neutral(node, one.item, one.value))
-                for mutation in values:
-                    if changed := scout.valid(partial(mutated, mutant, mutation)):
-                        mutant, steps = changed, (*steps, mutation)
-                        break
-        gained = self._attributes(mutant) - shown
-        shown |= gained
+            run = changed
+        for group in by_place(mutations(run.mutant, [Edit.SET])):
+            is_wanted = group[0].op == self.type and group[0].item not in shown.telling
+            if is_wanted and (best := self._best_value(scout, run, group[:VALUES_TRIED])):
+                run, steps = best[0], (*steps, best[1])
+        gained = self._note(scout, run, shown)
         # At another opset, only an attribute that matters is worth a seed.
         return steps if gained or all(one.edit is Edit.SET for one in steps) else ()
 
-    def _attributes(self, mutant: Mutant) -> set[str]:
-        """Those that are set to something that a pass could lose."""
-        nodes = [node for node in mutant.model.graph if node.type == self.type]
-        return {
-            name for node in nodes for name, value in node.attrs.items() if not _is_neutral(node, name, value)
-        }
+    def _best_value(
+        self, scout: Scout, run: Baseline, values: list[Mutation]
+    ) -> tuple[Baseline, Mutation] | None:
+        """One that changes the result. Failing that, any valid one, which at least makes the target fire."""
+        node, idle = self._node(run.mutant), None
+        for mutation in sorted(values, key=lambda one: _is_neutral(node, one.item, one.value)):
+            if idle and _is_neutral(node, mutation.item, mutation.value):
+                break
+            if changed := scout.valid(partial(mutated, run.mutant, mutation)):
+                if _differ(run, changed):
+                    return changed, mutation
+                idle = idle or (changed, mutation)
+        return idle
+
+    def _note(self, scout: Scout, run: Baseline, shown: _Shown) -> bool:
+        """Add the graph's attributes to `shown`, and say whether that gained anything."""
+
+        def without(name: str) -> Mutant:
+            mutant = run.mutant.copy()
+            del self._node(mutant).attrs[name]
+            return mutant
+
+        node, before = self._node(run.mutant), sum(map(len, shown))
+        for name, value in node.attrs.items():
+            if name not in shown.telling and not _is_neutral(node, name, value):
+                shown.written.add(name)
+                if (other := scout.valid(partial(without, name))) is None or _differ(run, other):
+                    shown.telling.add(name)
+        return sum(map(len, shown)) > before
+
+    def _node(self, mutant: Mutant) -> Node:
+        return next(node for node in mutant.model.graph if node.type == self.type)
+
+
+def _run(scout: Scout, seed: Seed) -> Baseline | None:
+    return scout.valid(partial(grown, seed, scout.mode, scout.target))
+
+
+def _differ(one: Baseline, other: Baseline) -> bool:
+    # Random results could agree by chance, and the seeds must be the same in every run.
+    is_chance = any(map(is_random, other.model.graph))
+    return is_chance or not compare(dict(one.first.outputs), dict(other.first.outputs)).ok
 
 
 def _is_neutral(node: Node, name: str, value: object) -> bool:
