@@ -263,6 +263,8 @@ class Site:
     def put(self, data: Any) -> None:
         """Give the slot this data. A constant that others use stays as it is for them."""
         value, data = self.value, np.asarray(data)
+        if data.dtype.hasobject and not all(isinstance(one, str | bytes) for one in data.flat):
+            raise Rejected(f"{self.name} holds strings, not numbers")
         if value is None or (value.is_const and len(value.users) > 1):
             self.replace(self.mutant.add_const(self.name.lower(), data))
         else:

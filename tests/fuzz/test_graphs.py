@@ -128,6 +128,15 @@ def test_tensors_become_empty_strings_bfloat16_and_nan(harness):
     assert any((run.feeds["x"] != run.feeds["x"]).any() for run in with_nan.runs)
 
 
+def test_no_mutation_puts_numbers_into_a_tensor_of_strings(harness):
+    start = given("(float[2] x) => (float[4] y) <float[2] c = {2, 3}> { y = Concat<axis = 0>(x, c) }")
+    strings = start.plus(Mutation(Edit.DTYPE, "object"))
+    assert harness.trial(strings).valid
+    # Such a pair is left when the reducer drops a mutation, or when two that fired are combined.
+    fills = harness.mutations(start, [Edit.FILL])
+    assert {harness.trial(strings.plus(fill)).valid for fill in fills} == {False}
+
+
 def test_a_loop_body_is_mutated(harness):
     bodies = [
         node.blocks["body"]
