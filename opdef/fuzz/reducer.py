@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 SHRINKING = (Edit.KEEP_ALONE, Edit.UNFETCH, Edit.CUT, Edit.REMOVE, Edit.DROP_INPUT)
 
 _BLAME_SECONDS = 3.0
+_BLAME_REPLAYS = 8
 # These give one item another value and keep the pattern.
 _ATTRIBUTES = (Edit.UNSET, Edit.SET)
 _SETTINGS = (*_ATTRIBUTES, Edit.DROP_INPUT, Edit.SET_INTEGERS)
@@ -46,6 +47,10 @@ class Reducer:
         worker.sandbox.restart()
         if (replay := worker.fresh_trial(small, ())).symptom is not symptom:
             return None
+        # A fault that comes and goes, such as a read past an array, leads the quick search to a later pass.
+        if self._blamed and self._ever_fails(small, self._passes[self._passes.index(self._blamed) :]):
+            self._blamed = guilty_pass(self._passes, lambda skip: self._ever_fails(small, skip)) or ""
+            signature = (symptom, self._blamed, *signature[2:])
         worker.shown[signature] = number
         guilty = self._guilty
         # Neither a seed that fails as it stands, nor another op put into it, points at an item.
@@ -78,9 +83,16 @@ class Reducer:
         return guilty_pass(passes, lambda skip: self._fails(self._case, skip)) or ""
 
     def _fails(self, case: GraphCase, skip: Sequence[str] = ()) -> bool:
-        # Blaming a pass would otherwise wait out a hang many times.
-        seconds = [_BLAME_SECONDS] if skip and self._first.symptom is Symptom.HUNG else []
-        return self._worker.trial(case, tuple(skip), *seconds).symptom is self._first.symptom
+        return self._worker.trial(case, tuple(skip), *self._limit(skip)).symptom is self._first.symptom
+
+    def _ever_fails(self, case: GraphCase, skip: Sequence[str]) -> bool:
+        limit = self._limit(skip)
+        trials = (self._worker.fresh_trial(case, tuple(skip), *limit) for _ in range(_BLAME_REPLAYS))
+        return any(trial.symptom is self._first.symptom for trial in trials)
+
+    def _limit(self, skip: Sequence[str]) -> list[float]:
+        """Blaming a pass would otherwise wait out a hang many times."""
+        return [_BLAME_SECONDS] if skip and self._first.symptom is Symptom.HUNG else []
 
     def _essential(self, case: GraphCase) -> GraphCase:
         for at in reversed(range(len(case.mutations))):

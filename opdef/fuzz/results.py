@@ -100,6 +100,8 @@ class ProbeResult:
             cause = "".join(one.partition("\n")[0] for one in self.tracebacks[:1])
             where = f"the tracebacks are in {FILE_NAME}"
             gaps.append(f"opdef itself failed in {self.internal_errors:,} tasks ({cause}); {where}")
+        if self.unrepeatable:
+            gaps.append(f"the target failed on {self.unrepeatable:,} cases, but not in their replays")
         if not self.fired:
             return [
                 *gaps,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shlex
 import signal
@@ -18,6 +19,7 @@ from click.testing import CliRunner
 from opdef.cli.main import main
 from opdef.errors import InputError
 from opdef.fuzz import probe, read_findings
+from opdef.fuzz.targets.base import Target, modes_of
 from support import faulty_passes
 
 TESTS = Path(__file__).parents[1]
@@ -149,6 +151,44 @@ def test_a_graph_that_fails_as_it_stands_is_blamed_on_an_item(function, tmp_path
     result = probe(function, tmp_path, cases=1, graphs=[graph], builtin_graphs=False, workers=1)
     [finding] = result.findings
     assert (finding.variations, finding.op, finding.item) == ([], "LeakyRelu", "alpha")
+
+
+class Unsteady(Target):
+    """Its first pass fails in half of the runs, as one does that reads past an array."""
+
+    name, modes = "unsteady", modes_of("onnx")
+
+    def __init__(self, calls):
+        self.calls = calls  # a file, since every process must go on counting
+
+    def passes(self, stored, mode):
+        return ["guilty", *"abcdefg"]
+
+    def apply(self, stored, mode, skip):
+        with self.calls.open("a") as stream:
+            stream.write(".")
+        if "guilty" not in skip and random.Random(self.calls.stat().st_size).random() < 0.5:
+            raise IndexError("past the end")
+        return stored, ()
+
+
+@pytest.mark.parametrize("start", range(0, 4000, 1000))
+def test_a_fault_that_comes_and_goes_is_not_blamed_on_a_later_pass(start, leak, tmp_path):
+    (calls := tmp_path / "calls").write_text("." * start)
+    options = {"graphs": [leak], "builtin_graphs": False, "cases": 60, "workers": 1}
+    result = probe(Unsteady(calls), tmp_path / "out", **options)
+    assert {finding.pass_name for finding in result.findings} == {"guilty"}
+
+
+def test_a_failure_that_does_not_repeat_leaves_the_run_inconclusive(leak, tmp_path):
+    def fails_once(model):
+        if any(node.op_type == "LeakyRelu" for node in model.graph.node) and not (tmp_path / "seen").exists():
+            (tmp_path / "seen").touch()
+            raise IndexError("past the end")
+
+    result = probe(fails_once, tmp_path / "out", graphs=[leak], builtin_graphs=False, cases=20, workers=1)
+    assert (result.findings, result.unrepeatable) == ([], 1)
+    assert any("not in their replays" in gap for gap in result.gaps())
 
 
 def test_an_interrupted_run_keeps_its_findings_and_leaves_no_process(leak, tmp_path):
