@@ -306,7 +306,7 @@ def resized(data: Array, shape: Sequence[int], *, uniform: bool | None = None) -
     """Data like this in another shape: as uniform as it was, unless told, and as positive."""
     if uniform is None:
         uniform = data.size > 0 and bool((data == data.flat[0]).all())
-    if uniform or data.dtype.kind in "OU":
+    if uniform or (data.dtype.kind in "OU" and data.size):  # np.resize fills an empty array with 0
         return np.resize(data, shape)
     return arbitrary(data.tobytes()[:64].hex(), shape, data.dtype, positive=bool((data > 0).all()))
 

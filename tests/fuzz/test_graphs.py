@@ -10,6 +10,7 @@ from opdef.fuzz.adapter import adapter_for
 from opdef.fuzz.case import Edit, GraphCase, Mode, Mutation, Seed
 from opdef.fuzz.harness import Harness
 from opdef.fuzz.job import Discover, RunSettings
+from opdef.fuzz.mutations.repair import resize
 from opdef.fuzz.seeds import Written
 from opdef.fuzz.seeds.harvest import FromFiles
 from opdef.fuzz.seeds.search import FromRegistry
@@ -135,6 +136,14 @@ def test_no_mutation_puts_numbers_into_a_tensor_of_strings(harness):
     # Such a pair is left when the reducer drops a mutation, or when two that fired are combined.
     fills = harness.mutations(start, [Edit.FILL])
     assert {harness.trial(strings.plus(fill)).valid for fill in fills} == {False}
+
+
+def test_an_empty_tensor_of_strings_grows_with_strings(harness):
+    start = given("(float[2] x) => (float[2] y) <float[0] c = {}> { y = Concat<axis = 0>(x, c) }")
+    empty = harness.mutant(start.plus(Mutation(Edit.DTYPE, "object"))).copy()
+    [weight] = empty.model.graph.weights
+    resize(empty, weight, (2, 3))
+    assert {type(one) for one in weight.const.flat} == {str}
 
 
 def test_a_loop_body_is_mutated(harness):
